@@ -1,0 +1,1 @@
+"""The equations of each cell, written once for every backend."""

@@ -1,0 +1,53 @@
+"""What the data of any task looks like to the trainer."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Shard:
+    """This process's place among the ranks."""
+
+    rank: int = 0
+    world_size: int = 1
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One rank's rows of a global batch."""
+
+    # Moved to the model's device.
+    tensors: dict[str, Tensor]
+    # Terms in the loss sum (target tokens or examples) over all ranks. It is known without communication,
+    # so dividing by it weights gradients rightly across ranks and accumulation windows.
+    global_count: int
+    # Real target tokens over all ranks, for throughput.
+    global_tokens: int
+    # Stays on the CPU, so that reading it never waits for a GPU: lengths, for example.
+    host: dict[str, Tensor] = field(default_factory=dict)
+    # Whether the rows continue those of the batch before, and so take over its recurrent state.
+    continues: bool = False
+
+
+class TrainingBatches(Protocol):
+    """Every epoch's batches for one rank: a pure function of the seed and the epoch.
+
+    All ranks see the same number of batches, and together they see the same global batches as one rank would.
+    """
+
+    def __len__(self) -> int:
+        """Batches in an epoch, the same for every epoch."""
+
+    def epoch(self, number: int, start: int = 0) -> Iterator[Batch]:
+        """The batches of one epoch, from batch `start` on."""
+
+
+class EvaluationBatches(Protocol):
+    """One rank's share of a split. Together the ranks score everything once; a share may be empty."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Batch]: ...

@@ -1,0 +1,1 @@
+"""The time loop over packed rows, matrix products and the softmax loss, for each backend."""

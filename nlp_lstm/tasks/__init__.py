@@ -1,0 +1,1 @@
+"""One package or module per task: its model, loss, metrics and predictions."""

@@ -1,0 +1,91 @@
+"""The contract between a task and everything that trains, saves or serves it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Protocol, Self
+
+import torch
+from torch import Tensor, nn
+
+from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard, TrainingBatches
+
+# Recurrent state carried between batches. Rows are on axis 0 of every tensor.
+State = tuple[Tensor, ...]
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Step:
+    """The result of one batch. Everything in it is a sum, so it adds up across batches and ranks."""
+
+    # The loss summed over this rank's `Batch.global_count` terms, with any penalties. It is differentiated.
+    objective: Tensor
+    # Detached sums that `Task.metrics` turns into figures. "loss" (without penalties) and "count" are required.
+    totals: dict[str, Tensor]
+    # Detached state for the next batch, if that one continues this one.
+    state: State = field(default=())
+
+
+class Task(nn.Module, ABC):
+    """A model together with its tokenizer or labels, its loss, its metrics and its predictions."""
+
+    # The short name in `conf/task` and in a model folder.
+    name: ClassVar[str]
+    # The metric that picks the best model, and its better direction.
+    selection: tuple[str, Literal["min", "max"]] = ("loss", "min")
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @abstractmethod
+    def step(self, batch: Batch, state: State) -> Step:
+        """Score one batch, in training or evaluation mode, without waiting for the device.
+
+        `state` is empty unless the batch continues the one before.
+        """
+
+    @abstractmethod
+    def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, float]:
+        """Figures from the totals of a whole split."""
+
+    @abstractmethod
+    def predict(self, inputs: Iterable[Any], batch_size: int) -> Iterator[Record]:
+        """One record for every input, in order, in bounded memory."""
+
+    @abstractmethod
+    def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
+        """A user's files as batches, cut exactly as a run cuts its own test split."""
+
+    def showcase(self) -> str | None:
+        """Something for a person to read at the end of a run, such as a generated sample."""
+        return None
+
+    @abstractmethod
+    def save_assets(self, folder: Path) -> dict[str, Any]:
+        """Write the tokenizer and label files, and return the JSON settings that `from_assets` needs."""
+
+    @classmethod
+    @abstractmethod
+    def from_assets(cls, folder: Path, settings: Mapping[str, Any]) -> Self:
+        """The model that `save_assets` described, with weights still to be loaded."""
+
+
+class TaskData(Protocol):
+    """A task's data for one run. Constructing it only checks arguments."""
+
+    def prepare(self) -> None:
+        """Read and check the files, fit the tokenizer, fill the cache. Safe to run in many processes at once."""
+
+    def build_model(self, **settings: Any) -> Task:
+        """An untrained model from the `model` settings, sized by the fitted tokenizer and labels."""
+
+    def fingerprint(self) -> dict[str, str]:
+        """Named digests of the prepared data and tokenizer, by which a resume notices a change."""
+
+    def training_batches(self, shard: Shard, seed: int) -> TrainingBatches: ...
+
+    def evaluation_batches(self, split: Literal["val", "test"], shard: Shard) -> EvaluationBatches | None:
+        """None where the run has no such split."""

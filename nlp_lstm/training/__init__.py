@@ -1,0 +1,1 @@
+"""The one LightningModule, the one DataModule and their callbacks."""
