@@ -1,0 +1,2 @@
+wandb: false
+tensorboard: false

@@ -1,0 +1,6 @@
+wandb: true
+tensorboard: false
+mode: offline # nothing leaves the machine unless this is online
+project: nlp-lstm
+entity: null
+name: null # the run folder's name
