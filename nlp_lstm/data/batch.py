@@ -1,10 +1,13 @@
 """What the data of any task looks like to the trainer."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+import torch
 from torch import Tensor
+
+from nlp_lstm.errors import UserError
 
 
 @dataclass(frozen=True)
@@ -13,6 +16,18 @@ class Shard:
 
     rank: int = 0
     world_size: int = 1
+
+    @property
+    def rows(self) -> slice:
+        """This rank's rows of a global batch. They are dealt in turn, which balances rows sorted by length."""
+        return slice(self.rank, None, self.world_size)
+
+    def check_batch_size(self, batch_size: int) -> None:
+        if batch_size < self.world_size:
+            raise UserError(
+                f"data.batch_size={batch_size} is shared among all {self.world_size} ranks, and each needs a "
+                f"row. Raise it to {self.world_size} or more, or use fewer devices."
+            )
 
 
 @dataclass(frozen=True)
@@ -30,6 +45,10 @@ class Batch:
     host: dict[str, Tensor] = field(default_factory=dict)
     # Whether the rows continue those of the batch before, and so take over its recurrent state.
     continues: bool = False
+
+    def to(self, device: torch.device) -> "Batch":
+        moved = {name: tensor.to(device, non_blocking=True) for name, tensor in self.tensors.items()}
+        return replace(self, tensors=moved)
 
 
 class TrainingBatches(Protocol):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, Self
@@ -10,6 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard, TrainingBatches
+from nlp_lstm.decoding.sampling import Sampling
+from nlp_lstm.errors import UserError
 
 # Recurrent state carried between batches. Rows are on axis 0 of every tensor.
 State = tuple[Tensor, ...]
@@ -40,6 +43,17 @@ class Task(nn.Module, ABC):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """No dropout, gradients or mixed precision within the block."""
+        was_training = self.training
+        self.eval()
+        try:
+            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                yield
+        finally:
+            self.train(was_training)
+
     @abstractmethod
     def step(self, batch: Batch, state: State) -> Step:
         """Score one batch, in training or evaluation mode, without waiting for the device.
@@ -58,6 +72,12 @@ class Task(nn.Module, ABC):
     @abstractmethod
     def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
         """A user's files as batches, cut exactly as a run cuts its own test split."""
+
+    def generate(self, prompt: str, max_tokens: int, sampling: Sampling) -> str:
+        """The prompt followed by new text."""
+        raise UserError(
+            f"Only a language model generates text, and this is a {self.name} model. Use predict."
+        )
 
     def showcase(self) -> str | None:
         """Something for a person to read at the end of a run, such as a generated sample."""

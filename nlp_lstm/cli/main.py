@@ -1,0 +1,107 @@
+"""The `nlp-lstm` command. Nothing here imports torch before the arguments have been accepted."""
+
+import argparse
+import io
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import nlp_lstm
+from nlp_lstm.data.text_files import DEFAULT_ENCODING, decode_stream, read_text, split_lines
+from nlp_lstm.errors import UserError
+
+if TYPE_CHECKING:
+    from nlp_lstm.inference.model import Model
+
+_EXAMPLES = """examples:
+  nlp-lstm generate runs/my-run/model --prompt "Once upon a time"
+  nlp-lstm predict runs/my-run/model lines.txt
+  nlp-lstm evaluate runs/my-run/model test.txt
+
+To train a model, see nlp-lstm-train --help."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = vars(_parser().parse_args(arguments))
+    command = options.pop("command")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Pipes and files get UTF-8 in any locale, and each result as soon as it is ready.
+        sys.stdout.reconfigure(encoding="utf-8", line_buffering=True)
+    try:
+        command(nlp_lstm.load(options.pop("model"), options.pop("device")), **options)
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would report the pipe again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _generate(model: "Model", **options: Any) -> None:
+    print(model.generate(**options))
+
+
+def _predict(model: "Model", file: str = "-", encoding: str = DEFAULT_ENCODING, **options: Any) -> None:
+    if file == "-":
+        assert isinstance(sys.stdin.buffer, io.BufferedIOBase)
+        text = decode_stream(sys.stdin.buffer, encoding, "standard input")
+        if sys.stdin.isatty():
+            options["batch_size"] = 1  # Answer each line as it is typed.
+    else:
+        text = read_text(Path(file).expanduser(), encoding)
+    for record in model.predict_lazily(split_lines(text), **options):
+        print(json.dumps(record, ensure_ascii=False))
+
+
+def _evaluate(model: "Model", files: list[str], **options: Any) -> None:
+    print(json.dumps(model.evaluate(*files, **options)))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="nlp-lstm",
+        description="Use a trained model.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add_command(name: str, function: object, summary: str) -> argparse.ArgumentParser:
+        # Options that are left out are not passed on, so the defaults are those of the Python interface.
+        command = commands.add_parser(
+            name, help=summary, description=summary, argument_default=argparse.SUPPRESS
+        )
+        command.set_defaults(command=function)
+        command.add_argument("model", metavar="MODEL", help="a model folder, such as runs/my-run/model")
+        command.add_argument("--device", default="cpu", help="cpu (the default), cuda, cuda:1, ...")
+        return command
+
+    generate = add_command("generate", _generate, "continue a prompt with a language model")
+    generate.add_argument("--prompt", metavar="TEXT", help="the text to continue (default: none)")
+    generate.add_argument("--max-tokens", type=int, metavar="N", help="new tokens (default: 200)")
+    generate.add_argument("--temperature", type=float, metavar="T", help="0 is greedy (default: 0.8)")
+    generate.add_argument("--top-k", type=int, metavar="K", help="draw from the K likeliest tokens")
+    generate.add_argument("--top-p", type=float, metavar="P", help="draw from the likeliest that add up to P")
+    generate.add_argument("--seed", type=int, metavar="S", help="the same seed gives the same text")
+
+    predict = add_command("predict", _predict, "write one line of JSON for every line of input")
+    predict.add_argument("file", metavar="FILE", nargs="?", default="-", help="default: standard input")
+
+    evaluate = add_command("evaluate", _evaluate, "write the metrics on held-out data as JSON")
+    evaluate.add_argument("files", metavar="FILE", nargs="+", help="files or folders")
+
+    for command in (predict, evaluate):
+        command.add_argument("--batch-size", type=int, metavar="N", help="affects only speed and memory")
+        command.add_argument("--encoding", help=f"of the input (default: {DEFAULT_ENCODING})")
+    return parser
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,45 @@
+"""The folder of downloads and prepared data that runs share."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+
+from nlp_lstm.data.staging import staged_folder
+from nlp_lstm.errors import UserError
+
+
+def cache_root() -> Path:
+    chosen = os.environ.get("NLP_LSTM_CACHE")
+    return Path(chosen).expanduser() if chosen else user_cache_path("nlp-lstm")
+
+
+def cached_folder(kind: str, key: object, build: Callable[[Path], None]) -> Path:
+    """The entry for `key` (any JSON value). If it is missing, one process runs `build` and the others wait."""
+    name = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:32]
+    folder = cache_root() / kind / name
+    if folder.is_dir():
+        return folder
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.is_dir():
+                with staged_folder(folder) as staging:
+                    build(staging)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write to the cache in {cache_root()}: {error}. Set NLP_LSTM_CACHE to another folder."
+        ) from error
+    return folder
+
+
+def file_digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error

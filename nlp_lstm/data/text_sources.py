@@ -1,0 +1,91 @@
+"""Where each split of a corpus comes from."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from nlp_lstm.checks import check_choice
+from nlp_lstm.data.cache import file_digest
+from nlp_lstm.data.download import download
+from nlp_lstm.data.hub import HubDataset, HubText
+from nlp_lstm.data.text_files import find_files, read_text
+
+Paths = str | Path | Sequence[str | Path]
+
+
+class TextSource(Protocol):
+    """Running text. Its `str` names it in messages."""
+
+    def identity(self) -> object:
+        """A JSON value that changes whenever the text does."""
+
+    def read(self) -> Iterator[str] | None:
+        """Pieces of the text, with LF after every line; None if the source turns out to lack this split."""
+
+
+class FileText:
+    """Files and folders, one after another."""
+
+    def __init__(self, paths: Paths, encoding: str) -> None:
+        # `str` also mends names that the configuration took for numbers.
+        self._names = [str(path) for path in (paths if isinstance(paths, list | tuple) else [paths])]
+        self._files = find_files(self._names)
+        self._encoding = encoding
+
+    def __str__(self) -> str:
+        return ", ".join(self._names) or "an empty list of files"
+
+    def identity(self) -> object:
+        return [self._encoding, [file_digest(file) for file in self._files]]
+
+    def read(self) -> Iterator[str]:
+        for file in self._files:
+            yield from read_text(file, self._encoding)
+
+
+class PythonReference:
+    """The prose of the language reference that every Python installation carries, a paragraph to a line."""
+
+    def __str__(self) -> str:
+        return "Python's language reference"
+
+    def identity(self) -> object:
+        return list(self.read())
+
+    def read(self) -> Iterator[str]:
+        from pydoc_data.topics import topics
+
+        paragraphs = (
+            " ".join(paragraph.split())
+            for topic in sorted(topics)
+            for paragraph in re.split(r"\n\s*\n", topics[topic])
+        )
+        # Topics overlap, and a repeated paragraph could land in both training and validation.
+        for paragraph in dict.fromkeys(paragraphs):
+            if paragraph[:1].isupper() and paragraph.endswith((".", ":")):
+                yield paragraph + "\n"
+
+
+_DEMOS = {"pydoc": PythonReference}
+
+
+@dataclass(frozen=True)
+class Preset:
+    """Named data: a demo, a Hub data set, or a `url` and `sha256` for each split."""
+
+    demo: str | None = None
+    hub: str | None = None
+    hub_config: str | None = None
+    downloads: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+    def source(self, split: str, text_column: str) -> TextSource | None:
+        if self.hub is not None:
+            return HubText(HubDataset(self.hub, self.hub_config), split, text_column)
+        if split in self.downloads:
+            return FileText(download(**self.downloads[split]), "utf-8")
+        if self.demo is not None and split == "train":
+            check_choice("The demo of a language model", self.demo, _DEMOS)
+            return _DEMOS[self.demo]()
+        return None

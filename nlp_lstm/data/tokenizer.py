@@ -1,0 +1,128 @@
+"""Word, whitespace, character and byte-level BPE tokenizers.
+
+The only control token is the line end, and it is spelt as a real line end. So no text that a user can type,
+such as `<pad>` or `</s>`, is ever taken for a control token. Padding is a negative target, not an entry.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import tokenizers
+from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, trainers
+
+from nlp_lstm.checks import check_choice, check_flag, check_integer
+from nlp_lstm.data.detokenize import join_tokens, join_words
+from nlp_lstm.errors import UserError
+
+KINDS = ("word", "whitespace", "char", "bpe")
+LINE_END = "\n"
+# Typed in a corpus, as in PTB and WikiText, it means the same as a word outside the vocabulary.
+UNKNOWN = "<unk>"
+
+# Apostrophes and hyphens inside a word, and separators inside a number, do not split it.
+_WORD = UNKNOWN + r"|\w+(?:(?:['\x{2019}-]|(?<=\d)[.,:](?=\d))\w+)*|\.\.\.|--+|\S|\n"
+_BYTES = 256
+_NO_LIMIT = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class TokenizerSettings:
+    kind: str = "bpe"
+    vocabulary_size: int | None = None
+    min_frequency: int = 1
+    lowercase: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("tokenizer.kind", self.kind, KINDS)
+        check_integer("tokenizer.min_frequency", self.min_frequency)
+        check_flag("tokenizer.lowercase", self.lowercase)
+        if self.kind == "bpe":
+            check_integer("tokenizer.vocabulary_size of bpe", self.vocabulary_size, _BYTES)
+        elif self.vocabulary_size is not None:
+            check_integer("tokenizer.vocabulary_size", self.vocabulary_size, 3)
+
+
+class Tokenizer:
+    """A fitted tokenizer. Its file is an ordinary `tokenizers` one, which gives the same ids anywhere."""
+
+    def __init__(self, kind: str, backend: tokenizers.Tokenizer) -> None:
+        check_choice("The tokenizer", kind, KINDS)
+        self.kind = kind
+        self._backend = backend
+        (self.line_end,) = self.encode(LINE_END)
+        self.unknown: int | None = None if kind == "bpe" else backend.token_to_id(UNKNOWN)
+
+    @classmethod
+    def fit(cls, settings: TokenizerSettings, texts: Iterable[str]) -> Self:
+        backend = tokenizers.Tokenizer(models.BPE() if settings.kind == "bpe" else models.WordLevel())
+        lowercase = [normalizers.Lowercase()] if settings.lowercase else []
+        backend.normalizer = normalizers.Sequence([normalizers.NFC(), *lowercase])
+        backend.pre_tokenizer = _pre_tokenizer(settings.kind)
+        limits = {
+            "vocab_size": settings.vocabulary_size or _NO_LIMIT,
+            "min_frequency": settings.min_frequency,
+            "show_progress": False,
+        }
+        if settings.kind == "bpe":
+            backend.decoder = decoders.ByteLevel()
+            alphabet = pre_tokenizers.ByteLevel.alphabet()
+            backend.train_from_iterator(texts, trainers.BpeTrainer(initial_alphabet=alphabet, **limits))
+        else:
+            backend.train_from_iterator(texts, trainers.WordLevelTrainer(**limits))
+            # Numbered here because the trainer leaves a gap when the text holds one of its special tokens.
+            learnt = backend.get_vocab()
+            entries = list(dict.fromkeys([LINE_END, UNKNOWN, *sorted(learnt, key=learnt.get)]))
+            vocabulary = {entry: index for index, entry in enumerate(entries[: settings.vocabulary_size])}
+            backend.model = models.WordLevel(vocabulary, unk_token=UNKNOWN)
+        return cls(settings.kind, backend)
+
+    @classmethod
+    def load(cls, kind: str, path: Path) -> Self:
+        try:
+            backend = tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8"))
+        except Exception as error:  # The library raises nothing narrower.
+            raise UserError(f"{path} is missing or damaged: {error}") from error
+        return cls(kind, backend)
+
+    def save(self, path: Path) -> None:
+        path.write_text(self._backend.to_str(), encoding="utf-8")
+
+    def __len__(self) -> int:
+        return self._backend.get_vocab_size(with_added_tokens=False)
+
+    def encode(self, text: str) -> list[int]:
+        return self.encode_batch([text])[0]
+
+    def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
+        """Ids for each text, found on all cores. Nothing is added at either end."""
+        try:
+            return [encoding.ids for encoding in self._backend.encode_batch_fast(list(texts))]
+        except (TypeError, UnicodeError) as error:
+            raise UserError("Every input must be a string of valid Unicode text.") from error
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """Readable text. More ids only ever add to it, once they complete a character."""
+        if self.kind == "bpe":
+            return self._backend.decode(list(ids))
+        join = {"word": join_words, "whitespace": join_tokens, "char": "".join}[self.kind]
+        return join([self._backend.id_to_token(index) for index in ids])
+
+    def completions(self, token: int) -> list[int]:
+        """The entries that a text cut off after `token` may really have held there, `token` among them."""
+        if self.kind != "bpe":
+            return [token]
+        start = self._backend.id_to_token(token)
+        return [index for entry, index in self._backend.get_vocab().items() if entry.startswith(start)]
+
+
+def _pre_tokenizer(kind: str) -> Any:
+    if kind == "char":
+        return pre_tokenizers.FixedLength(1)
+    if kind == "bpe":
+        # Line ends are set apart first, so that none is merged with the spaces around it.
+        return pre_tokenizers.Sequence(
+            [pre_tokenizers.Split(LINE_END, "isolated"), pre_tokenizers.ByteLevel(add_prefix_space=False)]
+        )
+    return pre_tokenizers.Split(Regex(_WORD if kind == "word" else r"\S+|\n"), "removed", invert=True)

@@ -1,0 +1,70 @@
+"""A trained model, as `nlp_lstm.load` returns it."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nlp_lstm import model_folder
+from nlp_lstm.checks import check_integer
+from nlp_lstm.data.text_files import DEFAULT_ENCODING
+from nlp_lstm.decoding.sampling import Sampling
+from nlp_lstm.errors import UserError
+from nlp_lstm.tasks.base import Record, Task
+from nlp_lstm.tasks.evaluation import sum_totals
+
+_BATCH_SIZE = 32
+
+
+class Model:
+    """The methods give the same results as the commands of the same names."""
+
+    def __init__(self, folder: str | Path, device: str | torch.device = "cpu") -> None:
+        # The underlying `torch.nn.Module`.
+        self.task: Task = model_folder.load(Path(folder).expanduser(), _usable_device(device))
+
+    def predict(self, inputs: Iterable[Any], *, batch_size: int = _BATCH_SIZE) -> list[Record]:
+        """One record for every input, in order."""
+        return list(self.predict_lazily(inputs, batch_size=batch_size))
+
+    def predict_lazily(self, inputs: Iterable[Any], *, batch_size: int = _BATCH_SIZE) -> Iterator[Record]:
+        """`predict` in bounded memory, for any number of inputs."""
+        check_integer("The batch size", batch_size)
+        if isinstance(inputs, str):
+            raise UserError("predict takes a list of inputs. For a single text, write predict([text]).")
+        return self.task.predict(inputs, batch_size)
+
+    def generate(
+        self,
+        prompt: str = "",
+        *,
+        max_tokens: int = 200,
+        temperature: float = 0.8,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        seed: int | None = None,
+    ) -> str:
+        """The prompt as it was typed, followed by `max_tokens` tokens of new text."""
+        return self.task.generate(prompt, max_tokens, Sampling(temperature, top_k, top_p, seed))
+
+    def evaluate(
+        self, *files: str | Path, batch_size: int = _BATCH_SIZE, encoding: str = DEFAULT_ENCODING
+    ) -> dict[str, float]:
+        """The metrics that a run reports when these files are its test split."""
+        check_integer("The batch size", batch_size)
+        batches = self.task.read_for_evaluation([Path(file) for file in files], batch_size, encoding)
+        return self.task.metrics(sum_totals(self.task, batches))
+
+
+def _usable_device(name: str | torch.device) -> torch.device:
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    usable = ["cpu"]
+    if accelerator is not None:
+        usable += [
+            accelerator.type,
+            *(f"{accelerator.type}:{i}" for i in range(torch.accelerator.device_count())),
+        ]
+    if str(name) not in usable:
+        raise UserError(f"The device {str(name)!r} is not available. Choose from: {', '.join(usable)}.")
+    return torch.device(name)

@@ -1,0 +1,25 @@
+"""Score a split."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from nlp_lstm.data.batch import Batch
+from nlp_lstm.tasks.base import State, Task
+
+
+def sum_totals(model: Task, batches: Iterable[Batch]) -> dict[str, Tensor]:
+    """What `Task.metrics` needs: totals computed in fp32 and summed in float64, on the CPU.
+
+    With no batches there are no totals.
+    """
+    totals: dict[str, Tensor] = {}
+    state: State = ()
+    with model.evaluating():
+        for batch in batches:
+            step = model.step(batch.to(model.device), state if batch.continues else ())
+            state = step.state
+            for name, value in step.totals.items():
+                totals[name] = totals.get(name, 0) + value.to("cpu", torch.float64)
+    return totals

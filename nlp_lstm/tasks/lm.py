@@ -1,0 +1,160 @@
+"""The language model: its loss, metrics, predictions and generated text."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
+from nlp_lstm.data.corpus import TokenStream, tokenize_source
+from nlp_lstm.data.sentences import EvaluationSentences
+from nlp_lstm.data.streams import EVALUATION_WINDOW, PADDING, EvaluationStreams
+from nlp_lstm.data.text_sources import FileText
+from nlp_lstm.data.tokenizer import Tokenizer
+from nlp_lstm.decoding.sampling import Sampling
+from nlp_lstm.nn import linear_cross_entropy, target_log_probabilities
+from nlp_lstm.tasks.base import Record, State, Step, Task
+from nlp_lstm.tasks.lm_generation import continue_text
+from nlp_lstm.tasks.lm_network import LanguageModelSettings, LanguageNetwork
+
+_TOKENIZER_FILE = "tokenizer.json"
+# Predictions sort this many batches' worth of lines by length.
+_BATCHES_PER_POOL = 16
+
+
+class LanguageModel(Task):
+    name = "lm"
+
+    def __init__(self, tokenizer: Tokenizer, settings: LanguageModelSettings) -> None:
+        super().__init__()
+        self.tokenizer = tokenizer
+        self.settings = settings
+        self.network = LanguageNetwork(len(tokenizer), settings)
+
+    def step(self, batch: Batch, state: State) -> Step:
+        inputs, targets = batch.tensors["inputs"], batch.tensors["targets"]
+        if self.settings.bidirectional:
+            sizes = batch.host["batch_sizes"]
+            ahead, behind = (self._losses(inputs[way], targets[way], (), way, sizes) for way in (0, 1))
+            loss, objective = (ahead[0] + behind[0]) / 2, (ahead[1] + behind[1]) / 2
+            targets = targets[0]
+        else:
+            loss, objective, state = self._losses(inputs, targets, state, 0, None)
+        count = (targets != PADDING).sum()
+        characters = count * batch.tensors["characters_per_token"]
+        return Step(objective, {"loss": loss.detach(), "count": count, "characters": characters}, state)
+
+    def _losses(
+        self, inputs: Tensor, targets: Tensor, state: State, direction: int, batch_sizes: Tensor | None
+    ) -> tuple[Tensor, Tensor, State]:
+        """One direction's summed loss without and with the penalties of Merity et al. 2017, and its state."""
+        network, settings = self.network, self.settings
+        features, output, state = network(inputs, state, direction, batch_sizes)
+        objective = loss = linear_cross_entropy(
+            features.flatten(0, -2), network.output_weight, network.output_bias, targets.flatten()
+        )
+        if self.training and settings.activation_penalty:
+            objective = objective + settings.activation_penalty * _energy(output)
+        if self.training and settings.temporal_penalty:
+            objective = objective + settings.temporal_penalty * _energy(_changes(output, batch_sizes))
+        return loss, objective, state
+
+    def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, float]:
+        nats = float(totals["loss"])
+        loss = nats / float(totals["count"])
+        bits_per_character = nats / math.log(2) / float(totals["characters"])
+        return {"loss": loss, "perplexity": _perplexity(loss), "bits_per_character": bits_per_character}
+
+    def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
+        stream = tokenize_source(FileText(list(files), encoding), self.tokenizer)
+        return cut_for_evaluation(stream, self.tokenizer, self.settings.bidirectional, batch_size, Shard())
+
+    def predict(self, inputs: Iterable[str], batch_size: int) -> Iterator[Record]:
+        """Score each text as one whole line, its line end included."""
+        remaining = iter(inputs)
+        line_end = self.tokenizer.line_end
+        # At batch size 1 nothing is read ahead, so a person or a program can wait for each answer.
+        while pool := list(islice(remaining, batch_size * min(batch_size, _BATCHES_PER_POOL))):
+            lines = [torch.tensor([line_end, *ids, line_end]) for ids in self.tokenizer.encode_batch(pool)]
+            order = torch.tensor([len(line) for line in lines]).argsort(descending=True, stable=True)
+            scores = torch.zeros(len(lines), dtype=torch.float64)
+            with self.evaluating():
+                for rows in order.split(batch_size):
+                    for direction in range(len(self.network.readers)):
+                        scores[rows] += self._log_probabilities([lines[row] for row in rows], direction)
+            for line, score in zip(lines, (scores / len(self.network.readers)).tolist(), strict=True):
+                count = len(line) - 1
+                yield {
+                    "log_probability": score,
+                    "perplexity": _perplexity(-score / count),
+                    "token_count": count,
+                }
+
+    def _log_probabilities(self, lines: list[Tensor], direction: int) -> Tensor:
+        """[B] for lines that come longest first. They are read in windows, and leave the batch as they end."""
+        network = self.network
+        lines = [line.flip(0) for line in lines] if direction else lines
+        scores = torch.zeros(len(lines), dtype=torch.float64)
+        state: State = ()
+        for begin in range(0, len(lines[0]) - 1, EVALUATION_WINDOW):
+            pieces = [line[begin : begin + EVALUATION_WINDOW + 1] for line in lines if len(line) > begin + 1]
+            tokens = pad_sequence(pieces, padding_value=PADDING).to(self.device)  # [T + 1, B]
+            state = tuple(part[: len(pieces)] for part in state)
+            features, _, state = network(tokens[:-1].clamp(min=0), state, direction)
+            window = target_log_probabilities(
+                features.flatten(0, 1), network.output_weight, network.output_bias, tokens[1:].flatten()
+            )
+            scores[: len(pieces)] += window.view(-1, len(pieces)).cpu().double().sum(0)
+        return scores
+
+    def generate(self, prompt: str, max_tokens: int, sampling: Sampling) -> str:
+        with self.evaluating():
+            return prompt + continue_text(self.network, self.tokenizer, prompt, max_tokens, sampling)
+
+    def showcase(self) -> str:
+        max_tokens = 300 if self.tokenizer.kind == "char" else 80
+        return self.generate("", max_tokens, Sampling(temperature=0.7, seed=0)).strip()
+
+    def save_assets(self, folder: Path) -> dict[str, Any]:
+        self.tokenizer.save(folder / _TOKENIZER_FILE)
+        # The backend belongs to the machine that trained, and the folder must load on any other.
+        model = {name: value for name, value in asdict(self.settings).items() if name != "backend"}
+        return {"tokenizer": self.tokenizer.kind, "model": model}
+
+    @classmethod
+    def from_assets(cls, folder: Path, settings: Mapping[str, Any]) -> Self:
+        tokenizer = Tokenizer.load(settings["tokenizer"], folder / _TOKENIZER_FILE)
+        return cls(tokenizer, LanguageModelSettings(**settings["model"]))
+
+
+def cut_for_evaluation(
+    stream: TokenStream, tokenizer: Tokenizer, bidirectional: bool, batch_size: int, shard: Shard
+) -> EvaluationBatches:
+    if bidirectional:
+        return EvaluationSentences(stream, tokenizer.line_end, batch_size, shard)
+    return EvaluationStreams(stream, batch_size, shard)
+
+
+def _energy(values: Tensor) -> Tensor:
+    """The mean square over units, summed over tokens as the loss is."""
+    return values.float().square().sum() / values.shape[-1]
+
+
+def _changes(output: Tensor, batch_sizes: Tensor | None) -> Tensor:
+    """Each step's output less that of the step before it in the same row."""
+    if batch_sizes is None:
+        return output[1:] - output[:-1]
+    first = int(batch_sizes[0])
+    earlier = torch.arange(first, len(output)) - batch_sizes[:-1].repeat_interleave(batch_sizes[1:])
+    return output[first:] - output.index_select(0, earlier.to(output.device, non_blocking=True))
+
+
+def _perplexity(loss: float) -> float:
+    """Infinite for a diverged model, where `math.exp` would raise."""
+    return torch.tensor(loss, dtype=torch.float64).exp().item()

@@ -1,0 +1,105 @@
+"""A language model's data for one run."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
+
+from nlp_lstm.checks import check_integer
+from nlp_lstm.data.batch import EvaluationBatches, Shard, TrainingBatches
+from nlp_lstm.data.corpus import Corpus, prepare_corpus
+from nlp_lstm.data.sentences import TrainingSentences
+from nlp_lstm.data.streams import TrainingStreams
+from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
+from nlp_lstm.data.text_sources import FileText, Paths, Preset, TextSource
+from nlp_lstm.data.tokenizer import TokenizerSettings
+from nlp_lstm.errors import UserError
+from nlp_lstm.tasks.lm import LanguageModel, cut_for_evaluation
+from nlp_lstm.tasks.lm_network import LanguageModelSettings
+
+_NO_SPLIT = "none"
+
+
+class LanguageModelData:
+    """The `TaskData` of `task=lm`. Its arguments are the `data` settings of conf/task/lm.yaml."""
+
+    def __init__(
+        self,
+        *,
+        tokenizer: Mapping[str, Any],
+        batch_size: int,
+        bptt: int,
+        train: Paths | None = None,
+        val: Paths | None = None,
+        test: Paths | None = None,
+        hub: str | None = None,
+        hub_config: str | None = None,
+        text_column: str | None = None,
+        encoding: str = DEFAULT_ENCODING,
+        preset: Mapping[str, Any] | None = None,
+        bidirectional: bool = False,
+    ) -> None:
+        check_integer("data.batch_size", batch_size)
+        check_integer("data.bptt", bptt)
+        check_encoding(encoding)
+        if train is not None and hub is not None:
+            raise UserError("Give data.train or data.hub, not both.")
+        if hub_config is not None and hub is None:
+            raise UserError("data.hub_config needs data.hub.")
+        if train == _NO_SPLIT or (train is None and hub is None and not preset):
+            raise UserError("There is no training text. Set data.train to a file or folder.")
+        self._paths = {"train": train, "val": val, "test": test}
+        for split, paths in self._paths.items():
+            if paths == "":  # As a path it would be the whole working folder.
+                raise UserError(f"data.{split} is empty. Set it to a file or folder.")
+        if hub is not None:
+            self._preset = Preset(hub=str(hub), hub_config=None if hub_config is None else str(hub_config))
+        else:
+            self._preset = Preset(**preset) if preset and train is None else Preset()
+        if text_column is not None and self._preset.hub is None:
+            raise UserError(
+                "data.text_column applies to data.hub. A language model reads files as plain text."
+            )
+        self._text_column = "text" if text_column is None else str(text_column)
+        self._tokenizer_settings = TokenizerSettings(**tokenizer)
+        self._encoding = encoding
+        self._batch_size, self._bptt, self._bidirectional = batch_size, bptt, bidirectional
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        sources: dict[str, TextSource] = {}
+        for split, paths in self._paths.items():
+            if paths is None:
+                if source := self._preset.source(split, self._text_column):
+                    sources[split] = source
+            elif paths != _NO_SPLIT:
+                sources[split] = FileText(paths, self._encoding)
+        return prepare_corpus(sources, self._tokenizer_settings, validate=self._paths["val"] != _NO_SPLIT)
+
+    def prepare(self) -> None:
+        # Cutting the batches also refuses a text that is too short for them.
+        self.training_batches(Shard(), seed=0)
+
+    def build_model(self, **settings: Any) -> LanguageModel:
+        checked = LanguageModelSettings(**settings)
+        if checked.bidirectional != self._bidirectional:
+            raise UserError("data.bidirectional must follow model.bidirectional. Set only the latter.")
+        model = LanguageModel(self.corpus.tokenizer, checked)
+        model.network.start_from_unigram(torch.from_numpy(self.corpus.token_counts))
+        return model
+
+    def fingerprint(self) -> dict[str, str]:
+        return dict(self.corpus.digests)
+
+    def training_batches(self, shard: Shard, seed: int) -> TrainingBatches:
+        stream = self.corpus.streams["train"]
+        if self._bidirectional:
+            return TrainingSentences(stream, self.corpus.tokenizer.line_end, self._batch_size, shard, seed)
+        return TrainingStreams(stream, self._batch_size, self._bptt, shard, seed)
+
+    def evaluation_batches(self, split: Literal["val", "test"], shard: Shard) -> EvaluationBatches | None:
+        stream = self.corpus.streams.get(split)
+        if stream is None:
+            return None
+        return cut_for_evaluation(stream, self.corpus.tokenizer, self._bidirectional, self._batch_size, shard)
