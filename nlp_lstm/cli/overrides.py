@@ -1,0 +1,117 @@
+"""KEY=VALUE arguments, as typed, turned into a configuration."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig
+
+from nlp_lstm.errors import UserError
+
+_FILE_KEYS = ("data.train", "data.val", "data.test")
+_PATH_KEYS = (*_FILE_KEYS, "run_dir", "model.init_from", "model.pretrained_embeddings")
+
+
+def compose(arguments: Sequence[str], conf: Path | None) -> DictConfig:
+    """`conf` is the folder of a checkout; without it the installed configuration is used.
+
+    Composing, unlike `hydra.main`, makes no folders and leaves logging and the arguments alone.
+    """
+    overrides = [quoted(argument) for argument in arguments]
+    with (
+        hydra.initialize_config_module("nlp_lstm.conf", version_base="1.3")
+        if conf is None
+        else hydra.initialize_config_dir(str(conf), version_base="1.3")
+    ):
+        try:
+            return hydra.compose("train", overrides)
+        except HydraException as error:
+            raise UserError(_explain(error, overrides)) from error
+
+
+def quoted(argument: str) -> str:
+    """The argument in Hydra's grammar. Quoting it a second time changes nothing."""
+    key, equals, value = argument.partition("=")
+    if not equals:
+        if not key.startswith("~"):
+            raise UserError(f"Settings are written KEY=VALUE, as in task=lm, but got {argument!r}.")
+        return argument
+    name = key.lstrip("+")
+    if name not in _PATH_KEYS:
+        return argument if _parses(argument) else f"{key}={_literal(value)}"
+    if value in ("", "null"):
+        if not value:  # Usually an unset shell variable, where falling back to a default would mislead.
+            raise UserError(f"{name} is empty. Give a path, or leave the setting out.")
+        return argument
+    if value.startswith("[") and value.endswith("]") and name in _FILE_KEYS and not os.path.lexists(value):
+        parts = re.findall(r"""\s*('(?:\\.|[^'])*'|"(?:\\.|[^"])*"|[^,]+)""", value[1:-1])
+        return f"{key}=[{','.join(_path(part.strip()) for part in parts)}]"
+    return f"{key}={_path(value)}"
+
+
+def _path(text: str) -> str:
+    if text[:1] in ("'", '"') and _parses(f"key={text}"):
+        return text
+    return _literal(os.path.expanduser(text))  # noqa: PTH111 (Path would drop a leading ./ and can raise)
+
+
+def _literal(text: str) -> str:
+    return QuotedString(text.replace("${", r"\${"), Quote.single).with_quotes()
+
+
+def _parses(override: str) -> bool:
+    try:
+        OverridesParser.create().parse_overrides([override])
+    except HydraException:
+        return False
+    return True
+
+
+def _explain(error: HydraException, overrides: list[str]) -> str:
+    loader = GlobalHydra.instance().config_loader()
+    groups = [group for group in loader.list_groups("") if group not in ("hydra", "__pycache__")]
+    choices = []
+    for override in overrides:
+        key, _, value = override.lstrip("+").partition("=")
+        if key in groups:
+            options = loader.get_group_options(key)
+            if value not in (*options, "null") and "," not in value:
+                hint = f"{_suggestion(value, options)} Choose from: {', '.join(options)}."
+                return f"There is no {key} named {value}.{hint}"
+            choices.append(override)
+
+    if ambiguous := re.search(r"Ambiguous value for argument '(.*)'", str(error)):
+        return (
+            f"{ambiguous[1]} gives several values. For a list, write [a,b]; for text with a comma, quote it."
+        )
+    unknown = re.search(r"Could not override '(.*?)'", str(error))
+    if unknown and not isinstance(error, MissingConfigException):
+        key = unknown[1]
+        if key in groups:
+            return f"This task has no {key} to choose."
+        known = [*groups, *_keys(hydra.compose("train", choices))]
+        return f"There is no setting {key}.{_suggestion(key, known) or ' --cfg lists them all.'}"
+    return str(error).split("\n\n")[0]
+
+
+def _keys(config: DictConfig, prefix: str = "") -> Iterable[str]:
+    for key, value in config.items_ex(resolve=False):
+        if isinstance(value, DictConfig):
+            if key != "tuned":
+                yield from _keys(value, f"{prefix}{key!s}.")
+        elif key != "_target_":
+            yield f"{prefix}{key!s}"
+
+
+def _suggestion(typed: str, known: Sequence[str]) -> str:
+    # The right name in the wrong group, as in `lr` or `trainer.batch_size`, is as common as a typo.
+    matches = [key for key in known if key.split(".")[-1] == typed.split(".")[-1]]
+    matches = matches or difflib.get_close_matches(typed, known, n=1)
+    return f" Did you mean {' or '.join(matches)}?" if matches else ""

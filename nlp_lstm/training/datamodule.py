@@ -1,0 +1,65 @@
+"""The one DataModule: any task's batches, as accumulation windows from the run's current step on."""
+
+from collections.abc import Iterator
+from itertools import count, islice
+from typing import Literal
+
+import torch
+from pytorch_lightning import LightningDataModule
+
+from nlp_lstm.data.batch import Batch, Shard
+from nlp_lstm.errors import UserError
+from nlp_lstm.tasks.base import TaskData
+from nlp_lstm.training.plan import Plan
+from nlp_lstm.training.settings import TrainerSettings, limited
+
+Split = Literal["val", "test"]
+
+
+class TaskDataModule(LightningDataModule):
+    """Lightning sees the rest of the run as one epoch, and each optimizer step as one batch.
+
+    So its own counters, which a mid-epoch restart leaves out of step with the data, decide nothing.
+    """
+
+    def __init__(self, data: TaskData, shard: Shard, seed: int, trainer: TrainerSettings) -> None:
+        super().__init__()
+        self._training = data.training_batches(shard, seed)
+        if not len(self._training):
+            raise UserError("The training data does not fill one batch. Lower data.batch_size, or add data.")
+        self.plan = Plan(trainer, len(self._training))
+        self.first_step = 0
+        self._limits: dict[Split, float] = {
+            "val": trainer.limit_val_batches,
+            "test": trainer.limit_test_batches,
+        }
+        self._splits = {
+            split: batches
+            for split, limit in self._limits.items()
+            if limit and (batches := data.evaluation_batches(split, shard)) is not None
+        }
+
+    def has(self, split: Split) -> bool:
+        return split in self._splits
+
+    def evaluation_batches(self, split: Split) -> Iterator[Batch]:
+        batches = self._splits[split]
+        return islice(batches, limited(len(batches), self._limits[split]))
+
+    def train_dataloader(self) -> Iterator[list[Batch]]:
+        remaining = self.plan.total_steps - self.first_step
+        return islice(self._windows(), None if remaining == float("inf") else max(0, int(remaining)))
+
+    def transfer_batch_to_device(
+        self, batch: list[Batch], device: torch.device, dataloader_idx: int
+    ) -> list[Batch]:
+        return [part.to(device) for part in batch]
+
+    def _windows(self) -> Iterator[list[Batch]]:
+        plan = self.plan
+        first_epoch, steps_done = divmod(self.first_step, plan.steps_per_epoch)
+        for epoch in count(first_epoch):
+            start = steps_done * plan.batches_per_step if epoch == first_epoch else 0
+            batches = islice(self._training.epoch(epoch, start), plan.batches_per_epoch - start)
+            while window := list(islice(batches, plan.batches_per_step)):
+                yield window

@@ -1,0 +1,148 @@
+"""One optimizer step: forward, backward, clip, update, average. It never waits for a GPU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from nlp_lstm.data.batch import Batch
+from nlp_lstm.tasks.base import State, Task
+from nlp_lstm.training.optimizers import OptimizerSettings
+
+# fp16 gradients are scaled up so that they do not underflow. These are the rules of `torch.amp.GradScaler`.
+_FIRST_LOSS_SCALE = 2.0**16
+_STEPS_BEFORE_DOUBLING = 2000
+
+
+@dataclass(frozen=True)
+class StepTotals:
+    """Sums over the steps that were taken, rather than skipped, on all ranks."""
+
+    taken: float
+    loss: float
+    count: float
+    gradient_norm: float
+    clipped: float
+
+
+class TrainingStep:
+    """Trains `task`, which must already be on its device.
+
+    All that changes from call to call lives in tensors that are updated in place, so a CUDA graph can capture
+    a call. Set `lr` and `average_share` with `fill_`.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        optimizer: OptimizerSettings,
+        *,
+        dtype: torch.dtype = torch.float32,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
+        averaged: bool = False,
+        distributed: bool = False,
+    ) -> None:
+        self.task = task
+        self.dtype = dtype
+        self.clip_norm = clip_norm
+        self.clip_value = clip_value
+        self.distributed = distributed
+        self.device = task.device
+        self.parameters = {name: p for name, p in task.named_parameters() if p.requires_grad}
+        self.average = {name: p.detach().clone() for name, p in self.parameters.items()} if averaged else {}
+
+        self.lr = self._scalar(optimizer.lr)
+        self.average_share = self._scalar(1.0)
+        self.loss_scale = self._scalar(_FIRST_LOSS_SCALE if dtype == torch.float16 else 1.0)
+        self.steps_at_scale = self._scalar(0.0)
+        self.totals = torch.zeros(len(fields(StepTotals)), device=self.device)
+        self.optimizer = optimizer.build(self.parameters, self.lr)
+        self._one = self._scalar(1.0)
+
+    def __call__(self, batches: Sequence[Batch], state: State, count: Tensor | None = None) -> State:
+        """Take one step on the batches of an accumulation window, and return the state to carry on.
+
+        `count` replaces the sum of the batches' `global_count`, which a captured graph would freeze.
+        """
+        terms = max(1, sum(batch.global_count for batch in batches)) if count is None else count
+        weight = self.loss_scale / terms
+        for parameter in self.parameters.values():
+            parameter.grad = None
+        sums = []
+        for batch in batches:
+            # The autocast cache would outlive a graph capture.
+            with torch.autocast(
+                self.device.type, self.dtype, self.dtype != torch.float32, cache_enabled=False
+            ):
+                result = self.task.step(batch, state if batch.continues else ())
+            if result.objective.requires_grad:  # It does not on a rank that has no rows of this batch.
+                (result.objective * weight).backward()
+            sums.append(torch.stack([result.totals["loss"].float(), result.totals["count"].float()]))
+            # Carried on as it is, one NaN would spoil every later batch of the epoch.
+            state = tuple(part.nan_to_num(0.0, 0.0, 0.0) for part in result.state)
+        self._update(sum(sums[1:], sums[0]))
+        return state
+
+    def named_totals(self) -> dict[str, Tensor]:
+        """Views of the running totals."""
+        return {field.name: self.totals[index] for index, field in enumerate(fields(StepTotals))}
+
+    def take_totals(self) -> StepTotals:
+        """The totals since they were last taken. This waits for the device."""
+        totals = StepTotals(*self.totals.tolist())
+        self.totals.zero_()
+        return totals
+
+    @torch.no_grad()
+    def _update(self, loss_and_count: Tensor) -> None:
+        parameters = self.parameters.values()
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+        if self.distributed:
+            *gradients, loss_and_count = _sum_over_ranks([*gradients, loss_and_count])
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = gradient
+
+        loss, count = loss_and_count
+        norm = torch.nn.utils.get_total_norm(gradients) / self.loss_scale
+        finite = (norm + loss).isfinite()
+        excess = (norm / self.clip_norm).clamp(min=1.0) if self.clip_norm else self._one
+        if self.clip_value:
+            upper = self.clip_value * self.loss_scale
+            lower = -upper
+            for gradient in gradients:
+                gradient.clamp_(lower, upper)
+
+        # A fused optimizer divides by `grad_scale` as it reads a gradient, and does nothing if `found_inf`.
+        self.optimizer.grad_scale = self.loss_scale * excess  # type: ignore[attr-defined]
+        self.optimizer.found_inf = (~finite).float()  # type: ignore[attr-defined]
+        self.optimizer.step()
+
+        for name, average in self.average.items():
+            average.lerp_(self.parameters[name], self.average_share)
+        if self.dtype == torch.float16:
+            self._adjust_loss_scale(finite)
+        self.totals += torch.stack([self._one, loss, count, norm, (excess > 1).float()]).where(finite, 0.0)
+
+    def _adjust_loss_scale(self, finite: Tensor) -> None:
+        self.steps_at_scale.add_(1).mul_(finite)
+        doubles = self.steps_at_scale >= _STEPS_BEFORE_DOUBLING
+        self.steps_at_scale.mul_(~doubles)
+        self.loss_scale.mul_(torch.where(finite, 1.0 + doubles, 0.5))
+
+    def _scalar(self, value: float) -> Tensor:
+        return torch.tensor(value, dtype=torch.float32, device=self.device)
+
+
+def _sum_over_ranks(tensors: list[Tensor]) -> list[Tensor]:
+    """One reduction in a fixed layout.
+
+    `DistributedDataParallel` rearranges its buckets after a process's first step, which changes the order of
+    the additions, so a resumed run would round differently from an unbroken one.
+    """
+    flat = torch.cat([tensor.flatten() for tensor in tensors])
+    dist.all_reduce(flat)
+    pieces = flat.split([tensor.numel() for tensor in tensors])
+    return [piece.view_as(tensor) for piece, tensor in zip(pieces, tensors, strict=True)]
