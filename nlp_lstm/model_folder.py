@@ -100,7 +100,7 @@ def _load_weights(model: Task, path: Path) -> None:
         found, wanted = (list(side[name].shape) if name in side else "absent" for side in (saved, weights))
         if found != wanted:
             raise UserError(
-                f"{path} does not match {CONFIG_FILE} and the files beside it: {name} is {found}, not {wanted}."
+                f"{path} does not match the other files beside it: {name} is {found}, not {wanted}."
             )
         if saved[name].isnan().any():
             raise UserError(f"{path} is damaged: {name} holds NaN.")

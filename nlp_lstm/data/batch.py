@@ -19,7 +19,7 @@ class Shard:
 
     @property
     def rows(self) -> slice:
-        """This rank's rows of a global batch. They are dealt in turn, which balances rows sorted by length."""
+        """This rank's rows of a global batch. Dealing them in turn balances rows sorted by length."""
         return slice(self.rank, None, self.world_size)
 
     def check_batch_size(self, batch_size: int) -> None:
@@ -47,7 +47,12 @@ class Batch:
     continues: bool = False
 
     def to(self, device: torch.device) -> "Batch":
-        moved = {name: tensor.to(device, non_blocking=True) for name, tensor in self.tensors.items()}
+        # Only a copy from pinned memory lets the host run ahead of a GPU.
+        pin = device.type == "cuda"
+        moved = {
+            name: (tensor.pin_memory() if pin else tensor).to(device, non_blocking=pin)
+            for name, tensor in self.tensors.items()
+        }
         return replace(self, tensors=moved)
 
 

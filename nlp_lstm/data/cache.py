@@ -19,7 +19,7 @@ def cache_root() -> Path:
 
 
 def cached_folder(kind: str, key: object, build: Callable[[Path], None]) -> Path:
-    """The entry for `key` (any JSON value). If it is missing, one process runs `build` and the others wait."""
+    """The entry for `key` (any JSON value). If it is missing, one process builds it while others wait."""
     name = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()[:32]
     folder = cache_root() / kind / name
     if folder.is_dir():

@@ -25,6 +25,8 @@ _VALIDATION_SHARE = 0.05
 _VALIDATION_TOKENS = 200_000
 # The validation part is chosen before there is a tokenizer to count with.
 _BYTES_PER_TOKEN = {"char": 1, "bpe": 3, "word": 4, "whitespace": 5}
+# BPE can spell any text, so a sample settles its merges. The other kinds must see every word.
+_BPE_SAMPLE_BYTES = 32 << 20
 # Tokenized at once: enough for many cores, at a few hundred bytes of working memory for each token.
 _BLOCKS_PER_BATCH = 16
 
@@ -93,7 +95,7 @@ def _build(
                     f"There is too little text in {sources['train']} to split a validation part off. "
                     "Give more text, or data.val, or data.val=none."
                 )
-        tokenizer = Tokenizer.fit(settings, _rows(datasets["train"], "Fitting the tokenizer"))
+        tokenizer = _fit_tokenizer(datasets["train"], settings)
         tokenizer.save(folder / "tokenizer.json")
         digests = {"tokenizer": file_digest(folder / "tokenizer.json")}
         sizes = {}
@@ -145,7 +147,7 @@ def _rows(dataset: Any, description: str) -> Iterator[str]:
 
 
 def _hold_out(dataset: Any, kind: str, scratch: Path) -> tuple[Any, Any]:
-    """Training and validation parts. The latter is the ends of evenly spaced blocks, so it samples all files."""
+    """Training and validation parts. The latter is the ends of evenly spaced blocks: a sample of it all."""
     budget = _VALIDATION_TOKENS * _BYTES_PER_TOKEN[kind]
     spacing = math.ceil(dataset.data.nbytes * _VALIDATION_SHARE / budget)
     held: list[str] = []
@@ -163,6 +165,11 @@ def _hold_out(dataset: Any, kind: str, scratch: Path) -> tuple[Any, Any]:
             yield block[:cut]
 
     return _to_dataset(remainder(), scratch / "kept.arrow"), _to_dataset(held, scratch / "held.arrow")
+
+
+def _fit_tokenizer(dataset: Any, settings: TokenizerSettings) -> Tokenizer:
+    spacing = math.ceil(dataset.data.nbytes / _BPE_SAMPLE_BYTES) if settings.kind == "bpe" else 1
+    return Tokenizer.fit(settings, islice(_rows(dataset, "Fitting the tokenizer"), None, None, spacing))
 
 
 def _write_tokens(blocks: Iterable[str], tokenizer: Tokenizer, file: IO[bytes]) -> tuple[np.ndarray, int]:

@@ -1,8 +1,8 @@
 """Batches of packed lines, for a language model that reads in both directions.
 
-A batch holds `inputs` and `targets` [2, N], forward then backward, `characters_per_token`, and on the host the
-`batch_sizes` of the packing. Each direction starts from a line end and predicts the line's tokens, then a
-line end.
+A batch holds `inputs` and `targets` [2, N], forward then backward, `characters_per_token`, and on the host
+the `batch_sizes` of the packing. Each direction starts from a line end and predicts the line's tokens, then
+a line end.
 """
 
 import math

@@ -98,9 +98,11 @@ class Tokenizer:
     def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
         """Ids for each text, found on all cores. Nothing is added at either end."""
         try:
-            return [encoding.ids for encoding in self._backend.encode_batch_fast(list(texts))]
+            for text in texts:
+                str.encode(text)  # The library would take a pair for one text, and its errors are obscure.
         except (TypeError, UnicodeError) as error:
             raise UserError("Every input must be a string of valid Unicode text.") from error
+        return [encoding.ids for encoding in self._backend.encode_batch_fast(list(texts))]
 
     def decode(self, ids: Sequence[int]) -> str:
         """Readable text. More ids only ever add to it, once they complete a character."""

@@ -47,13 +47,14 @@ def sample(step: StepFunction, tokens: Tensor, state: DecoderState, sampling: Sa
 
 
 def _choose(logits: Tensor, sampling: Sampling, generator: torch.Generator) -> Tensor:
-    if sampling.temperature < torch.finfo(logits.dtype).tiny:
+    limits = torch.finfo(logits.dtype)
+    if sampling.temperature < limits.tiny:
         return logits.argmax(-1)
     candidates = None
     if 0 < sampling.top_k < logits.shape[-1]:
         logits, candidates = logits.topk(sampling.top_k)
     # Shifted first, so that a tiny temperature cannot overflow.
-    weights = (logits - logits.amax(-1, keepdim=True)).div_(sampling.temperature).exp_()
+    weights = (logits - logits.amax(-1, keepdim=True)).div_(min(sampling.temperature, limits.max)).exp_()
     if sampling.top_p < 1:
         weights, kept = _nucleus(weights, sampling.top_p)
         candidates = kept if candidates is None else candidates.gather(-1, kept)

@@ -46,7 +46,12 @@ class Model:
         seed: int | None = None,
     ) -> str:
         """The prompt as it was typed, followed by `max_tokens` tokens of new text."""
-        return self.task.generate(prompt, max_tokens, Sampling(temperature, top_k, top_p, seed))
+        generate = getattr(self.task, "generate", None)
+        if generate is None:
+            raise UserError(
+                f"Only a language model generates text. This is a {self.task.name} model: use predict."
+            )
+        return generate(prompt, max_tokens, Sampling(temperature, top_k, top_p, seed))
 
     def evaluate(
         self, *files: str | Path, batch_size: int = _BATCH_SIZE, encoding: str = DEFAULT_ENCODING

@@ -11,8 +11,6 @@ import torch
 from torch import Tensor, nn
 
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard, TrainingBatches
-from nlp_lstm.decoding.sampling import Sampling
-from nlp_lstm.errors import UserError
 
 # Recurrent state carried between batches. Rows are on axis 0 of every tensor.
 State = tuple[Tensor, ...]
@@ -23,9 +21,9 @@ Record = dict[str, Any]
 class Step:
     """The result of one batch. Everything in it is a sum, so it adds up across batches and ranks."""
 
-    # The loss summed over this rank's `Batch.global_count` terms, with any penalties. It is differentiated.
+    # What is differentiated: the loss summed over this rank's share of the terms, with any penalties.
     objective: Tensor
-    # Detached sums that `Task.metrics` turns into figures. "loss" (without penalties) and "count" are required.
+    # Detached sums for `Task.metrics`. "loss" (without penalties) and "count" are required.
     totals: dict[str, Tensor]
     # Detached state for the next batch, if that one continues this one.
     state: State = field(default=())
@@ -46,13 +44,15 @@ class Task(nn.Module, ABC):
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """No dropout, gradients or mixed precision within the block."""
-        was_training = self.training
+        was_training, allow_tf32 = self.training, torch.backends.cudnn.allow_tf32
         self.eval()
+        torch.backends.cudnn.allow_tf32 = False  # By default cuDNN rounds fp32 to TF32.
         try:
             with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
                 yield
         finally:
             self.train(was_training)
+            torch.backends.cudnn.allow_tf32 = allow_tf32
 
     @abstractmethod
     def step(self, batch: Batch, state: State) -> Step:
@@ -73,12 +73,6 @@ class Task(nn.Module, ABC):
     def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
         """A user's files as batches, cut exactly as a run cuts its own test split."""
 
-    def generate(self, prompt: str, max_tokens: int, sampling: Sampling) -> str:
-        """The prompt followed by new text."""
-        raise UserError(
-            f"Only a language model generates text, and this is a {self.name} model. Use predict."
-        )
-
     def showcase(self) -> str | None:
         """Something for a person to read at the end of a run, such as a generated sample."""
         return None
@@ -97,7 +91,7 @@ class TaskData(Protocol):
     """A task's data for one run. Constructing it only checks arguments."""
 
     def prepare(self) -> None:
-        """Read and check the files, fit the tokenizer, fill the cache. Safe to run in many processes at once."""
+        """Read and check the files, fit the tokenizer, fill the cache. Many processes may do so at once."""
 
     def build_model(self, **settings: Any) -> Task:
         """An untrained model from the `model` settings, sized by the fitted tokenizer and labels."""

@@ -97,7 +97,7 @@ class LanguageModel(Task):
                 }
 
     def _log_probabilities(self, lines: list[Tensor], direction: int) -> Tensor:
-        """[B] for lines that come longest first. They are read in windows, and leave the batch as they end."""
+        """[B] for lines that come longest first. They are read in windows, and drop out as they end."""
         network = self.network
         lines = [line.flip(0) for line in lines] if direction else lines
         scores = torch.zeros(len(lines), dtype=torch.float64)

@@ -116,7 +116,7 @@ class LanguageNetwork(nn.Module):
         self.output_bias = nn.Parameter(torch.zeros(vocabulary_size))
 
     def start_from_unigram(self, token_counts: Tensor) -> None:
-        """Set the output bias to each token's log frequency, which would otherwise take many steps to learn."""
+        """Set the output bias to each token's log frequency, which would take many steps to learn."""
         smoothed = token_counts.double() + 1
         with torch.no_grad():
             self.output_bias.copy_((smoothed / smoothed.sum()).log())

@@ -1,0 +1,93 @@
+"""`nlp_lstm.load` and the `nlp-lstm` command."""
+
+import io
+import json
+import subprocess
+import sys
+
+import pytest
+
+import nlp_lstm
+from nlp_lstm.cli.main import main
+from nlp_lstm.data.batch import Shard
+from nlp_lstm.errors import UserError
+from nlp_lstm.tasks.evaluation import sum_totals
+
+
+@pytest.fixture
+def run(capsys):
+    def command(*arguments):
+        return main([str(argument) for argument in arguments]), *capsys.readouterr()
+
+    return command
+
+
+def test_evaluate_reproduces_the_test_figures_of_a_run(run, data, model, folder, tiny_corpus):
+    expected = model.metrics(sum_totals(model, data.evaluation_batches("test", Shard())))
+    code, output, _ = run("evaluate", folder, tiny_corpus / "test.txt", "--batch-size", 3)
+    assert code == 0
+    assert json.loads(output) == pytest.approx(expected, rel=1e-6)
+
+
+def test_predict_answers_every_line_of_a_file_or_pipe(run, folder, tmp_path, monkeypatch):
+    lines = ["the cat sat", "", "NA", "a\rb\x85c", "we saw"]
+    content = b"\xef\xbb\xbf" + "\r\n".join(lines).encode()
+    (tmp_path / "in.txt").write_bytes(content)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+    expected = nlp_lstm.load(folder).predict(lines)
+    for source in ([], [tmp_path / "in.txt"]):
+        code, output, errors = run("predict", folder, *source)
+        assert (code, errors) == (0, "")
+        assert [json.loads(line) for line in output.splitlines()] == expected
+
+
+def test_predict_does_not_read_far_ahead(folder):
+    lines = iter(["the cat"] * 1000)
+    next(nlp_lstm.load(folder).predict_lazily(lines, batch_size=1))
+    assert len(list(lines)) == 999
+
+
+def test_generate_matches_python(run, folder):
+    options = {"max_tokens": 20, "temperature": 1.5, "top_k": 9, "top_p": 0.9, "seed": 4}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    expected = nlp_lstm.load(folder).generate("l'\u00e9t\u00e9 = the", **options)
+    assert run("generate", folder, "--prompt", "l'\u00e9t\u00e9 = the", *flags) == (0, expected + "\n", "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["generate", "--top-p", "2"], "top-p"),
+        (["generate", "--max-tokens", "-1"], "max-tokens"),
+        (["generate", "--prompt", "caf\udce9"], "Unicode"),
+        (["generate", "--device", "cuda:99"], "not available"),
+        (["predict", "absent.txt"], "absent.txt"),
+        (["predict", "absent.txt", "--batch-size", "0"], "batch size"),
+        (["evaluate", "absent.txt"], "absent.txt"),
+    ],
+)
+def test_a_mistake_gets_one_line(run, folder, arguments, message):
+    code, output, errors = run(arguments[0], folder, *arguments[1:])
+    assert (code, output, errors.count("\n")) == (1, "", 1)
+    assert message in errors
+
+
+@pytest.mark.parametrize("inputs", ["not a list", [None], [3], [("a", "pair")]])
+def test_inputs_that_are_not_a_list_of_texts(folder, inputs):
+    with pytest.raises(UserError):
+        nlp_lstm.load(folder).predict(inputs)
+
+
+def test_heavy_libraries_stay_unloaded(folder, tiny_corpus):
+    script = """
+import contextlib, sys
+import nlp_lstm
+from nlp_lstm.cli.main import main
+with contextlib.suppress(SystemExit):
+    main(["--help"])
+assert "torch" not in sys.modules
+model = nlp_lstm.load(sys.argv[1])
+model.predict(["the cat"]), model.generate(max_tokens=2), model.evaluate(sys.argv[2])
+assert not {"datasets", "hydra", "pytorch_lightning", "wandb", "torch._dynamo"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script, folder, tiny_corpus / "test.txt"], check=True)
