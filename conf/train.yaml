@@ -2,7 +2,7 @@
 #
 # A task (`# @package _global_`) brings in the groups that it needs, in this order:
 #     defaults: [_self_, /cell: lstm, /tokenizer: word, /data: its_demo]
-# so a data preset can set values over the task's, and `override /tokenizer`. The task holds `data` and `model`,
+# so a data preset can set values over the task's, and choose its tokenizer. The task holds `data` and `model`,
 # and may set `trainer`, `schedule`, `averaging`, `early_stopping` and `tuned`.
 defaults:
   - _self_

@@ -43,14 +43,13 @@ def quoted(argument: str) -> str:
         if not key.startswith("~"):
             raise UserError(f"Settings are written KEY=VALUE, as in task=lm, but got {argument!r}.")
         return argument
-    name = key.lstrip("+")
-    if name not in _PATH_KEYS:
-        return argument if _parses(argument) else f"{key}={_literal(value)}"
-    if value in ("", "null"):
-        if not value:  # Usually an unset shell variable, where falling back to a default would mislead.
-            raise UserError(f"{name} is empty. Give a path, or leave the setting out.")
-        return argument
-    if value.startswith("[") and value.endswith("]") and name in _FILE_KEYS and not os.path.lexists(value):
+    # Every setting is declared, so Hydra's + for a new one could only let a misspelling through.
+    key = key.lstrip("+")
+    if key not in _PATH_KEYS or value == "null":
+        return f"{key}={value if _parses(f'{key}={value}') else _literal(value)}"
+    if not value:  # Usually an unset shell variable, where falling back to a default would mislead.
+        raise UserError(f"{key} is empty. Give a path, or leave the setting out.")
+    if value.startswith("[") and value.endswith("]") and key in _FILE_KEYS and not os.path.lexists(value):
         parts = re.findall(r"""\s*('(?:\\.|[^'])*'|"(?:\\.|[^"])*"|[^,]+)""", value[1:-1])
         return f"{key}=[{','.join(_path(part.strip()) for part in parts)}]"
     return f"{key}={_path(value)}"
@@ -79,7 +78,7 @@ def _explain(error: HydraException, overrides: list[str]) -> str:
     groups = [group for group in loader.list_groups("") if group not in ("hydra", "__pycache__")]
     choices = []
     for override in overrides:
-        key, _, value = override.lstrip("+").partition("=")
+        key, _, value = override.partition("=")
         if key in groups:
             options = loader.get_group_options(key)
             if value not in (*options, "null") and "," not in value:
@@ -91,7 +90,7 @@ def _explain(error: HydraException, overrides: list[str]) -> str:
         return (
             f"{ambiguous[1]} gives several values. For a list, write [a,b]; for text with a comma, quote it."
         )
-    unknown = re.search(r"Could not override '(.*?)'", str(error))
+    unknown = re.match(r"Could not override '(.*?)'", str(error))
     if unknown and not isinstance(error, MissingConfigException):
         key = unknown[1]
         if key in groups:

@@ -27,6 +27,7 @@ def main(argv: Sequence[str] | None = None, conf: Path | None = None) -> int:
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     parser.add_argument("--cfg", action="store_true", help="print every setting with its value, and exit")
     arguments = parser.parse_intermixed_args(argv)
+    rank = os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0"))
     try:
         config = compose(arguments.settings, conf)
         if arguments.cfg:
@@ -35,9 +36,8 @@ def main(argv: Sequence[str] | None = None, conf: Path | None = None) -> int:
         # Imported late, so that help and a misspelt key do not wait for torch.
         from nlp_lstm.cli.training_run import run
 
-        return run(config)
+        return run(config, speaks=rank == "0")
     except (UserError, OmegaConfBaseException) as error:
-        rank = os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0"))
         print(f"error{'' if rank == '0' else f' on rank {rank}'}: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -1,7 +1,7 @@
 """From a composed configuration to a finished run and its closing report."""
 
 import logging
-import os
+import re
 import shlex
 import shutil
 import sys
@@ -20,18 +20,22 @@ from nlp_lstm.errors import UserError
 from nlp_lstm.training.averaging import Averaging
 from nlp_lstm.training.console import format_number
 from nlp_lstm.training.fit import Outcome, fit
+from nlp_lstm.training.health import Diverged
 from nlp_lstm.training.loggers import LoggerSettings
 from nlp_lstm.training.schedules import EarlyStopping
 from nlp_lstm.training.settings import RunSettings, TrainerSettings
 from nlp_lstm.training.signals import Interrupted
 
 
-def run(config: DictConfig) -> int:
-    """Returns the exit code."""
+def run(config: DictConfig, *, speaks: bool) -> int:
+    """Returns the exit code. Only one rank `speaks`, of things that all ranks know."""
+    for group in ("data", "model", "averaging", "early_stopping", "checkpoint"):
+        if not isinstance(config.get(group), DictConfig):
+            raise UserError(f"{group} is a group of settings, not one value. --cfg lists its keys.")
     plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     del plain["tuned"]  # Its values are now under `optimizer`.
     try:
-        with _own_messages_only():
+        with _own_messages_only(logging.INFO if speaks else logging.ERROR), _naming_unknown_keys(plain):
             outcome = fit(_build(config, "data"), plain["model"], run_settings(config), plain)
     except Interrupted as interruption:
         if interruption.saved_in is not None:
@@ -40,6 +44,10 @@ def run(config: DictConfig) -> int:
                 f"{interruption} To continue, repeat the command with: {where} resume=true", file=sys.stderr
             )
         return interruption.exit_code
+    except Diverged:
+        if speaks:
+            raise
+        return 1
     if outcome is not None:
         _report(outcome)
     return 0
@@ -61,26 +69,30 @@ def run_settings(config: DictConfig) -> RunSettings:
 
 
 def _build(config: DictConfig, group: str, **target: type) -> Any:
-    if not isinstance(config.get(group), DictConfig):
-        raise UserError(f"{group} is a group of settings, not one value. --cfg lists its keys.")
     try:
         return instantiate(config[group], _convert_="all", **target)
     except InstantiationException as error:
-        cause = error.__cause__
-        if isinstance(cause, UserError):
-            raise cause from None
-        if isinstance(cause, TypeError) and "unexpected keyword argument" in str(cause):
-            name = str(cause).split("'")[1]
-            raise UserError(f"There is no setting {group}.{name}. --cfg lists them all.") from None
+        raise error.__cause__ or error from None
+
+
+@contextmanager
+def _naming_unknown_keys(config: dict[str, Any]) -> Iterator[None]:
+    """Hydra checks the keys on the command line, but not those in a user's own YAML file."""
+    try:
+        yield
+    except TypeError as error:
+        unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+        for group, settings in config.items():
+            if unexpected and isinstance(settings, dict) and unexpected[1] in settings:
+                raise UserError(f"There is no setting {group}.{unexpected[1]}.") from error
         raise
 
 
 @contextmanager
-def _own_messages_only() -> Iterator[None]:
+def _own_messages_only(level: int) -> Iterator[None]:
     logger = logging.getLogger("nlp_lstm")
     handler = logging.StreamHandler(sys.stderr)
-    is_first = os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0")) == "0"
-    logger.setLevel(logging.INFO if is_first else logging.ERROR)
+    logger.setLevel(level)
     logger.addHandler(handler)
     try:
         with warnings.catch_warnings():

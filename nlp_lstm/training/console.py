@@ -27,9 +27,9 @@ class Console:
             total = None if math.isinf(plan.total_steps) else max(step, int(plan.total_steps))
             self._bar = tqdm(total=total, initial=step, unit="step", dynamic_ncols=True, leave=False)
 
-    def advance(self) -> None:
+    def advance_to(self, step: int) -> None:
         if self._bar is not None:
-            self._bar.update()
+            self._bar.update(step - self._bar.n)
 
     def say(self, message: str) -> None:
         tqdm.write(message, file=sys.stderr)

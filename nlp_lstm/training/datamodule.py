@@ -14,10 +14,15 @@ from nlp_lstm.training.plan import Plan
 from nlp_lstm.training.settings import TrainerSettings, limited
 
 Split = Literal["val", "test"]
+# The batches of one optimizer step.
+Window = list[Batch]
+
+# Lightning's hooks can take as long as a whole step on a GPU, so there it is handed several steps at once.
+STEPS_AT_ONCE = {"cpu": 1, "cuda": 8}
 
 
 class TaskDataModule(LightningDataModule):
-    """Lightning sees the rest of the run as one epoch, and each optimizer step as one batch.
+    """Lightning sees the rest of the run as one epoch, and one or more optimizer steps as one batch.
 
     So its own counters, which a mid-epoch restart leaves out of step with the data, decide nothing.
     """
@@ -46,16 +51,21 @@ class TaskDataModule(LightningDataModule):
         batches = self._splits[split]
         return islice(batches, limited(len(batches), self._limits[split]))
 
-    def train_dataloader(self) -> Iterator[list[Batch]]:
-        remaining = self.plan.total_steps - self.first_step
-        return islice(self._windows(), None if remaining == float("inf") else max(0, int(remaining)))
+    def train_dataloader(self) -> Iterator[list[Window]]:
+        assert self.trainer is not None
+        most = STEPS_AT_ONCE[self.trainer.strategy.root_device.type]
+        windows, step = self._windows(), self.first_step
+        while step < self.plan.total_steps:
+            size = next((n for n in range(1, most) if self.plan.pauses_after(step + n)), most)
+            yield list(islice(windows, size))
+            step += size
 
     def transfer_batch_to_device(
-        self, batch: list[Batch], device: torch.device, dataloader_idx: int
-    ) -> list[Batch]:
-        return [part.to(device) for part in batch]
+        self, batch: list[Window], device: torch.device, dataloader_idx: int
+    ) -> list[Window]:
+        return [[part.to(device) for part in window] for window in batch]
 
-    def _windows(self) -> Iterator[list[Batch]]:
+    def _windows(self) -> Iterator[Window]:
         plan = self.plan
         first_epoch, steps_done = divmod(self.first_step, plan.steps_per_epoch)
         for epoch in count(first_epoch):

@@ -15,6 +15,7 @@ from pytorch_lightning.strategies import DDPStrategy
 
 from nlp_lstm.checks import check_integer
 from nlp_lstm.errors import UserError
+from nlp_lstm.training.health import Diverged
 from nlp_lstm.training.settings import TrainerSettings
 from nlp_lstm.training.signals import Interrupted
 from nlp_lstm.training.weights import weights_of
@@ -33,6 +34,7 @@ def build_trainer(settings: TrainerSettings) -> Trainer:
     """A Trainer that only runs steps. Precision, limits, validation, logging and checkpoints are ours."""
     for library in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(library).setLevel(logging.WARNING)
+    logging.getLogger("pytorch_lightning.profilers").setLevel(logging.INFO)  # Their reports were asked for.
     accelerator = _accelerator(settings)
     devices, num_nodes = _devices_and_nodes(settings, accelerator)
     is_single = num_nodes == 1 and (devices == 1 or (isinstance(devices, list) and len(devices) == 1))
@@ -90,7 +92,7 @@ def ending_together(trainer: Trainer) -> Iterator[None]:
     """However the block ends, leave behind no rank that this process started."""
     try:
         yield
-    except Interrupted:
+    except (Interrupted, Diverged):  # All ranks raise these at the same point.
         _disconnect(trainer)
         raise
     except BaseException:

@@ -9,9 +9,10 @@ import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
 
-from nlp_lstm.data.batch import Batch, Shard
+from nlp_lstm.data.batch import Shard
 from nlp_lstm.tasks.base import State, Task
 from nlp_lstm.training.checkpoint import Checkpoint
+from nlp_lstm.training.datamodule import Window
 from nlp_lstm.training.plan import Plan, Progress
 from nlp_lstm.training.precision import choose_dtype
 from nlp_lstm.training.ranks import Ranks
@@ -50,7 +51,11 @@ class TaskModule(LightningModule):
         )
         return self.step.optimizer
 
-    def training_step(self, window: list[Batch]) -> None:
+    def training_step(self, windows: list[Window]) -> None:
+        for window in windows:
+            self._take_step(window)
+
+    def _take_step(self, window: Window) -> None:
         settings, progress, total = self.settings, self.progress, self.plan.total_steps
         self._seed_dropout()
         progress.lr = settings.optimizer.lr * settings.schedule.factor(progress.step, total) * self._lr_cut

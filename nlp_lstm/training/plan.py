@@ -41,6 +41,10 @@ class Plan:
     def logs_after(self, step: int) -> bool:
         return step == 1 or step % self._trainer.log_every_n_steps == 0 or self.validates_after(step)
 
+    def pauses_after(self, step: int) -> bool:
+        """Whether anything but the next step is planned."""
+        return self.logs_after(step) or self.ends_epoch(step) or step >= self.total_steps
+
 
 def _or_infinity(limit: int | None) -> float:
     return math.inf if limit is None or limit == -1 else limit

@@ -76,7 +76,7 @@ class Supervisor(Callback):
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
         step = self.progress.step
         if self.recorder is not None:
-            self.recorder.console.advance()
+            self.recorder.console.advance_to(step)
         if self.plan.logs_after(step):
             self._log_training()
         if self.plan.validates_after(step):

@@ -1,0 +1,137 @@
+"""The training command as a user meets it."""
+
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from nlp_lstm.cli.overrides import compose, quoted
+from nlp_lstm.cli.train import main
+
+ROOT = Path(__file__).resolve().parent.parent
+CONF = ROOT / "conf"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["model.hiden_size=8"], "Did you mean model.hidden_size?"),
+        (["lr=0.1"], "Did you mean optimizer.lr?"),
+        (["trainer.batch_size=8"], "Did you mean data.batch_size?"),
+        (["optimiser=sgd"], "Did you mean optimizer?"),
+        (["cell=lsmt"], "Did you mean lstm?"),
+        (["task=poetry"], "Choose from: "),
+        (["+trainer.colour=red"], "no setting trainer.colour"),
+        (["+model.colour=red"], "no setting model.colour"),
+        (["book.txt"], "KEY=VALUE"),
+        (["seed=1,2"], "several values"),
+        (["model=big"], "model is a group"),
+        (["data.train=missing.txt"], "missing.txt"),
+        (["data.train=empty.txt"], "empty.txt"),
+        (["run_dir="], "run_dir is empty"),
+        (["run_dir=empty.txt"], "Cannot write empty.txt"),
+        (["model.hidden_size=0"], "model.hidden_size"),
+        (["data.batch_size=abc"], "data.batch_size"),
+        (["optimizer.lr=-1"], "optimizer.lr"),
+        (["optimizer=sgd", "optimizer.nesterov=true"], "needs momentum"),
+        (["trainer.max_epochs=0"], "trainer.max_epochs"),
+        (["trainer.max_epochs=-1"], "length of the run"),
+        (["trainer.max_time=1h"], "DD:HH:MM:SS"),
+        (["trainer.precision=8"], "trainer.precision"),
+        (["trainer.devices=0"], "trainer.devices"),
+        (["trainer.devices=6"], "data.batch_size=5"),
+        (["schedule=plateau", "data.val=none"], "needs validation"),
+        (["resume=true"], "run_dir"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_leaves_nothing(
+    train_command, tiny_lm, tmp_path, monkeypatch, capsys, arguments, expected
+):
+    monkeypatch.chdir(tmp_path)
+    Path("empty.txt").touch()
+    assert train_command(*tiny_lm, *arguments) == 1
+    output = capsys.readouterr()
+    (line,) = output.err.splitlines()
+    assert expected in line and not output.out
+    assert list(tmp_path.iterdir()) == [tmp_path / "empty.txt"]
+
+
+AWKWARD = ["é ü/it's (1)!.txt", "d[1].txt", "a=b,c.txt", "007", "true", "a\\b", "50%{x}.txt"]
+
+
+@pytest.mark.parametrize("path", AWKWARD)
+def test_paths_arrive_as_typed_however_often_they_are_quoted(path):
+    once = quoted(f"data.train={path}")
+    assert quoted(once) == once
+    assert compose([once], CONF).data.train == path
+
+
+def test_lists_of_paths_and_the_home_folder(monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    once = quoted("data.train=[~/é.de, 'a,b.en']")
+    assert quoted(once) == once
+    assert compose([once], CONF).data.train == ["/home/me/é.de", "a,b.en"]
+
+
+def test_sgd_does_not_inherit_a_rate_tuned_for_adamw():
+    for path in [*(CONF / "task").glob("*.yaml"), *(CONF / "experiment").glob("*.yaml")]:
+        assert "lr" not in yaml.safe_load(path.read_text()).get("optimizer", {}), (
+            f"{path}: set it under `tuned`"
+        )
+        choice = f"{path.parent.name}={path.stem}"
+        adamw, sgd = (compose([choice, f"optimizer={name}"], CONF).optimizer.lr for name in ("adamw", "sgd"))
+        assert adamw < 0.1 <= sgd
+        assert compose([choice, "optimizer.lr=0.125"], CONF).optimizer.lr == 0.125
+
+
+def test_a_preset_chooses_its_tokenizer_and_the_command_line_wins():
+    assert compose(["data=ptb"], CONF).tokenizer.kind == "whitespace"
+    assert compose(["data=ptb", "tokenizer=char"], CONF).tokenizer.kind == "char"
+
+
+def test_an_experiment_overrides_the_task_and_a_typo_in_it_is_named(tiny_lm, tmp_path, capsys):
+    conf = shutil.copytree(CONF, tmp_path / "conf")
+    (conf / "experiment").mkdir(exist_ok=True)
+    (conf / "experiment/mine.yaml").write_text(
+        "# @package _global_\n"
+        "defaults: [override /task: lm, override /data: ptb, override /cell: gru, override /optimizer: sgd]\n"
+        "model: {num_layers: 3, dropuot: 0.1}\n"
+        "tuned: {sgd: {lr: 20}}\n"
+    )
+    config = compose(["experiment=mine"], conf)
+    assert (config.tokenizer.kind, config.model.cell) == ("whitespace", "gru")
+    assert (config.model.num_layers, config.optimizer.lr) == (3, 20)
+    assert compose(["experiment=mine", "cell=rnn"], conf).model.cell == "rnn"
+    assert main([*tiny_lm, "experiment=mine", f"run_dir={tmp_path / 'run'}"], conf) == 1
+    assert "no setting model.dropuot" in capsys.readouterr().err
+
+
+def test_every_setting_of_the_trainer_is_documented():
+    manual = (ROOT / "docs/training.md").read_text()
+    config = compose([], CONF)
+    for group in ("trainer", "averaging", "early_stopping", "checkpoint"):
+        assert [key for key in config[group] if f"{key}`" not in manual] == []
+
+
+def test_each_run_gets_its_own_dated_folder(train_command, tiny_lm, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for _ in range(2):
+        assert train_command(*tiny_lm, "trainer.max_steps=1") == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["runs"]
+    assert len(list(tmp_path.glob("runs/*/metrics.json"))) == 2
+
+
+def test_a_run_is_quiet_and_its_closing_command_works(tiny_lm, tiny_corpus, tmp_path):
+    text = shutil.copy(tiny_corpus / "train.txt", tmp_path / "l'été [1].txt")
+    arguments = [*tiny_lm, f"data.train={text}", f"run_dir={tmp_path / 'my run'}", "logger=wandb"]
+    options = {"cwd": ROOT, "stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "check": True}
+    run = subprocess.run([sys.executable, "train.py", *arguments], **options)
+    assert [line for line in run.stderr.splitlines() if not line.startswith(("Training ", "Epoch "))] == []
+    assert "test/perplexity" in run.stdout
+
+    command = shlex.split(run.stdout.splitlines()[-1])
+    assert subprocess.run(command, **options).stdout.startswith("The")
