@@ -1,3 +1,5 @@
+# @package _global_
 # The language model's demo: the language reference that comes with Python.
-preset:
-  demo: pydoc
+data:
+  preset:
+    demo: pydoc

@@ -1,7 +1,9 @@
+# @package _global_
 # WikiText-103 (Merity et al. 2016), with its published tokens.
 defaults:
   - override /tokenizer: whitespace
 
-preset:
-  hub: Salesforce/wikitext
-  hub_config: wikitext-103-v1
+data:
+  preset:
+    hub: Salesforce/wikitext
+    hub_config: wikitext-103-v1

@@ -6,6 +6,7 @@ such as `<pad>` or `</s>`, is ever taken for a control token. Padding is a negat
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -60,7 +61,7 @@ class Tokenizer:
         lowercase = [normalizers.Lowercase()] if settings.lowercase else []
         backend.normalizer = normalizers.Sequence([normalizers.NFC(), *lowercase])
         backend.pre_tokenizer = _pre_tokenizer(settings.kind)
-        limits = {
+        limits: dict[str, Any] = {
             "vocab_size": settings.vocabulary_size or _NO_LIMIT,
             "min_frequency": settings.min_frequency,
             "show_progress": False,
@@ -72,8 +73,7 @@ class Tokenizer:
         else:
             backend.train_from_iterator(texts, trainers.WordLevelTrainer(**limits))
             # Numbered here because the trainer leaves a gap when the text holds one of its special tokens.
-            learnt = backend.get_vocab()
-            entries = list(dict.fromkeys([LINE_END, UNKNOWN, *sorted(learnt, key=learnt.get)]))
+            entries = list(dict.fromkeys([LINE_END, UNKNOWN, *_entries_by_id(backend)]))
             vocabulary = {entry: index for index, entry in enumerate(entries[: settings.vocabulary_size])}
             backend.model = models.WordLevel(vocabulary, unk_token=UNKNOWN)
         return cls(settings.kind, backend)
@@ -109,22 +109,29 @@ class Tokenizer:
         if self.kind == "bpe":
             return self._backend.decode(list(ids))
         join = {"word": join_words, "whitespace": join_tokens, "char": "".join}[self.kind]
-        return join([self._backend.id_to_token(index) for index in ids])
+        return join([self._entries[index] for index in ids])
 
-    def completions(self, token: int) -> list[int]:
-        """The entries that a text cut off after `token` may really have held there, `token` among them."""
-        if self.kind != "bpe":
-            return [token]
-        start = self._backend.id_to_token(token)
-        return [index for entry, index in self._backend.get_vocab().items() if entry.startswith(start)]
+    def completions(self, ids: Sequence[int]) -> list[int]:
+        """The entries whose spelling begins with that of `ids`."""
+        start = "".join(self._entries[index] for index in ids)
+        return [index for index, entry in enumerate(self._entries) if entry.startswith(start)]
+
+    @cached_property
+    def _entries(self) -> list[str]:
+        return _entries_by_id(self._backend)
+
+
+def _entries_by_id(backend: tokenizers.Tokenizer) -> list[str]:
+    vocabulary = backend.get_vocab()
+    return sorted(vocabulary, key=vocabulary.__getitem__)
 
 
 def _pre_tokenizer(kind: str) -> Any:
     if kind == "char":
         return pre_tokenizers.FixedLength(1)
     if kind == "bpe":
-        # Line ends are set apart first, so that none is merged with the spaces around it.
-        return pre_tokenizers.Sequence(
-            [pre_tokenizers.Split(LINE_END, "isolated"), pre_tokenizers.ByteLevel(add_prefix_space=False)]
-        )
+        # Line ends are set apart, so that none is merged with the spaces around it. Very long words, as in
+        # DNA, are cut, because fitting slows down with their length.
+        apart = pre_tokenizers.Split(Regex(r"\n|\S{64}"), "isolated")
+        return pre_tokenizers.Sequence([apart, pre_tokenizers.ByteLevel(add_prefix_space=False)])
     return pre_tokenizers.Split(Regex(_WORD if kind == "word" else r"\S+|\n"), "removed", invert=True)

@@ -1,6 +1,6 @@
 """Draw tokens one at a time from any step function."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +9,9 @@ from torch import Tensor
 from nlp_lstm.checks import check_integer, check_number
 from nlp_lstm.decoding.step import DecoderState, StepFunction
 from nlp_lstm.errors import UserError
+
+# From logits [B, V] to tokens [B].
+Chooser = Callable[[Tensor], Tensor]
 
 # A nucleus is usually this small, and finding so few is much quicker than sorting a vocabulary.
 _LIKELY_NUCLEUS = 256
@@ -31,18 +34,21 @@ class Sampling:
         if self.seed is not None:
             check_integer("seed", self.seed, 0)
 
+    def chooser(self) -> Chooser:
+        # A generator of our own leaves the global one alone; on the CPU it draws the same for every device.
+        generator = torch.Generator()
+        if self.seed is None:
+            generator.seed()
+        else:
+            generator.manual_seed(self.seed % 2**64)
+        return lambda logits: _choose(logits.float(), self, generator)
 
-def sample(step: StepFunction, tokens: Tensor, state: DecoderState, sampling: Sampling) -> Iterator[Tensor]:
+
+def sample(step: StepFunction, tokens: Tensor, state: DecoderState, choose: Chooser) -> Iterator[Tensor]:
     """The tokens [B] that follow `tokens` [B], for as long as the caller asks for them."""
-    # A generator of our own leaves the global one alone; on the CPU it draws the same for every device.
-    generator = torch.Generator()
-    if sampling.seed is None:
-        generator.seed()
-    else:
-        generator.manual_seed(sampling.seed % 2**64)
     while True:
         logits, state = step(tokens, state)
-        tokens = _choose(logits.float(), sampling, generator)
+        tokens = choose(logits)
         yield tokens
 
 

@@ -14,7 +14,7 @@ def draw(sampling, probabilities=PROBABILITIES, rows=20_000):
     def step(tokens, state):
         return probabilities.log().expand(len(tokens), -1), state
 
-    return next(sample(step, torch.zeros(rows, dtype=torch.long), (), sampling))
+    return next(sample(step, torch.zeros(rows, dtype=torch.long), (), sampling.chooser()))
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_tokens_and_state_are_fed_back():
     def fibonacci(tokens, state):
         return torch.eye(30)[tokens + state[0]], (tokens,)
 
-    drawn = sample(fibonacci, torch.tensor([1]), (torch.tensor([1]),), Sampling(temperature=0))
+    drawn = sample(fibonacci, torch.tensor([1]), (torch.tensor([1]),), Sampling(temperature=0).chooser())
     assert [int(token) for token in islice(drawn, 5)] == [2, 3, 5, 8, 13]
 
 
