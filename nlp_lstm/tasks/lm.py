@@ -31,11 +31,13 @@ _BATCHES_PER_POOL = 16
 class LanguageModel(Task):
     name = "lm"
 
-    def __init__(self, tokenizer: Tokenizer, settings: LanguageModelSettings) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, settings: LanguageModelSettings, orthogonal: bool = True
+    ) -> None:
         super().__init__()
         self.tokenizer = tokenizer
         self.settings = settings
-        self.network = LanguageNetwork(len(tokenizer), settings)
+        self.network = LanguageNetwork(len(tokenizer), settings, orthogonal)
 
     def step(self, batch: Batch, state: State) -> Step:
         inputs, targets = batch.tensors["inputs"], batch.tensors["targets"]
@@ -130,7 +132,8 @@ class LanguageModel(Task):
     @classmethod
     def from_assets(cls, folder: Path, settings: Mapping[str, Any]) -> Self:
         tokenizer = Tokenizer.load(settings["tokenizer"], folder / _TOKENIZER_FILE)
-        return cls(tokenizer, LanguageModelSettings(**settings["model"]))
+        # Orthogonal weights are slow to draw, and these are about to be replaced.
+        return cls(tokenizer, LanguageModelSettings(**settings["model"]), orthogonal=False)
 
 
 def cut_for_evaluation(

@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.checks import check_choice, check_flag, check_integer, check_number
 from nlp_lstm.nn import CELL_NAMES, SequenceDropout, TokenEmbedding, recurrent_layer
+from nlp_lstm.nn.stack import BACKENDS
 from nlp_lstm.tasks.base import State
 
 
@@ -38,6 +39,7 @@ class LanguageModelSettings:
 
     def __post_init__(self) -> None:
         check_choice("cell", self.cell, CELL_NAMES)
+        check_choice("model.backend", self.backend, BACKENDS)
         for name, field in self.__dataclass_fields__.items():
             key, value = f"model.{name}", getattr(self, name)
             if field.type is int:
@@ -54,7 +56,7 @@ class Reader(nn.Module):
     A two-way model has two that never meet. Stacked bidirectional layers would show each its target.
     """
 
-    def __init__(self, settings: LanguageModelSettings) -> None:
+    def __init__(self, settings: LanguageModelSettings, orthogonal: bool) -> None:
         super().__init__()
         embedding_size, hidden_size = settings.embedding_size, settings.hidden_size
         self.input_dropout, self.output_dropout = (
@@ -66,11 +68,12 @@ class Reader(nn.Module):
             embedding_size,
             hidden_size,
             num_layers=settings.num_layers,
-            dropout=settings.dropout if settings.num_layers > 1 else 0.0,
+            dropout=settings.dropout,
             locked_dropout=settings.locked_dropout,
             layer_norm=settings.layer_norm,
             recurrent_dropout=settings.recurrent_dropout,
             weight_dropout=settings.weight_dropout,
+            orthogonal=orthogonal,
             backend=settings.backend,
         )
         self.norm = nn.LayerNorm(hidden_size) if settings.final_norm else nn.Identity()
@@ -101,13 +104,15 @@ class Reader(nn.Module):
 class LanguageNetwork(nn.Module):
     """A reader for each direction, between an embedding and a softmax that they share."""
 
-    def __init__(self, vocabulary_size: int, settings: LanguageModelSettings) -> None:
+    def __init__(self, vocabulary_size: int, settings: LanguageModelSettings, orthogonal: bool) -> None:
         super().__init__()
         self.embedding = TokenEmbedding(vocabulary_size, settings.embedding_size, settings.embedding_dropout)
         # Small entries suit the softmax, and the scale gives the first layer inputs of unit variance.
         nn.init.normal_(self.embedding.weight, std=settings.embedding_size**-0.5)
         self.embedding_scale = settings.embedding_size**0.5 if settings.scale_embeddings else 1.0
-        self.readers = nn.ModuleList(Reader(settings) for _ in range(2 if settings.bidirectional else 1))
+        self.readers = nn.ModuleList(
+            Reader(settings, orthogonal) for _ in range(2 if settings.bidirectional else 1)
+        )
         if settings.tie_embeddings:
             self.output_weight = self.embedding.weight
         else:

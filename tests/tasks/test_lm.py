@@ -220,7 +220,7 @@ def test_output_starts_tied_and_at_the_unigram_distribution(build):
 )
 def test_generation_continues_any_prompt(build, kind, bidirectional):
     line = PROSE.splitlines(keepends=True)[1]
-    _, model = build(line * 40, kind, steps=50, num_layers=1, bidirectional=bidirectional, backend="vendor")
+    _, model = build(line * 40, kind, steps=120, num_layers=1, bidirectional=bidirectional, backend="vendor")
     prompts = ["It", "It rains ", "It rains in the caf\u00e9,", line, line * 20 + "It rains"]
     if kind in ("char", "bpe"):
         prompts += ["It rains in the c", "It rai"]
@@ -242,7 +242,14 @@ def test_generation_counts_tokens_and_never_writes_unknown(build):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"hidden_size": 0}, {"num_layers": 1.5}, {"dropout": 1}, {"input_dropout": -0.1}, {"layer_norm": "yes"}],
+    [
+        {"hidden_size": 0},
+        {"num_layers": 1.5},
+        {"dropout": 1},
+        {"input_dropout": -0.1},
+        {"layer_norm": "yes"},
+        {"backend": "fast"},
+    ],
 )
 def test_impossible_settings_are_named(build, settings):
     with pytest.raises(UserError, match=f"model.{next(iter(settings))}"):
