@@ -1,0 +1,100 @@
+"""The kernels that run a compiled row program: over independent rows, and over time with the recurrent product."""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from nlp_lstm.kernels.cpu.lanes import INDEX
+from nlp_lstm.kernels.cpu.products import (
+    BLOCK_ROWS,
+    FLOAT,
+    block_depth,
+    column_parts,
+    column_share,
+    integers_at,
+    multiply,
+    pack,
+    padded,
+    share,
+)
+from nlp_lstm.kernels.cpu.team import barrier, device_function, worker_count, worker_number
+
+
+@intrinsic
+def _call_row(_: Any, function: Any, args: Any) -> Any:
+    """Called by address, so that the loops and products are compiled once for all programs."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [INDEX] * 7)
+        builder.call(builder.inttoptr(values[0], kind.as_pointer()), cgutils.unpack_tuple(builder, values[1]))
+
+    return types.void(types.int64, types.UniTuple(types.int64, 7)), generate
+
+
+@device_function
+def _run_rows(
+    arguments: Any, direction: int, first_token: int, count: int, worker: int, workers: int
+) -> None:
+    """This worker's share of the first `count` sequences."""
+    function, addresses, scratch, scratch_each, rows, directions, width = numba.carray(arguments, 7)
+    total, own_scratch = worker * directions + direction, scratch + FLOAT * worker * scratch_each
+    first, stop = share(count, worker, workers)
+    for row in range(first, stop):
+        token, sequence = (first_token + row) * directions + direction, direction * rows + row
+        _call_row(function, (addresses, token, sequence, direction, total, width, own_scratch))
+
+
+def map_rows(arguments: Any) -> None:
+    rows, directions = arguments[4], arguments[5]
+    for direction in range(directions):
+        _run_rows(arguments, direction, 0, rows, numba.int64(worker_number()), numba.int64(worker_count()))
+
+
+def sweep(arguments: Any) -> None:
+    """Each worker keeps the same columns of the weight throughout, so they stay in its own cache."""
+    rows, directions, width, gate_width, steps, offsets, backward = numba.carray(arguments, 15)[4:11]
+    weights, packed, operands, products = numba.carray(arguments, 15)[11:]
+    worker, workers = numba.int64(worker_number()), numba.int64(worker_count())
+    starts = integers_at(offsets)
+    depth, columns = (gate_width, width) if backward else (width, gate_width)
+    depth_stride, column_stride = (width, 1) if backward else (1, width)
+    parts = column_parts(rows, columns, workers)
+    first_column, column_stop = column_share(columns, worker % parts, parts)
+    own_columns, own_packed = column_stop - first_column, packed + FLOAT * depth * first_column
+    depth_step = block_depth(depth)
+
+    for direction in range(directions):
+        weight = weights + FLOAT * (direction * gate_width * width + first_column * column_stride)
+        operand = operands + FLOAT * direction * rows * depth
+        product = products + FLOAT * (direction * rows * columns + first_column)
+        if worker < parts:
+            for k in range(0, depth, depth_step):
+                source, block = (
+                    weight + FLOAT * k * depth_stride,
+                    own_packed + FLOAT * k * padded(own_columns),
+                )
+                pack(source, depth_stride, column_stride, min(depth_step, depth - k), own_columns, block)
+        # Phases alternate between the product and the row program; the backward pass starts with the program.
+        for phase in range(2 * steps):
+            if workers > 1:
+                barrier()
+            step = phase // 2 if direction == backward else steps - 1 - phase // 2
+            count = starts[step + 1] - starts[step]
+            if phase % 2 != backward:
+                _run_rows(arguments, direction, starts[step], count, worker, workers)
+                continue
+            first_row, row_stop = share(count, worker // parts, workers // parts)
+            row_blocks = -(-(row_stop - first_row) // BLOCK_ROWS)
+            for k in range(0, depth, depth_step):
+                block = own_packed + FLOAT * k * padded(own_columns)
+                for row_block in range(row_blocks):
+                    start, stop = share(row_stop - first_row, row_block, row_blocks)
+                    row, shape = first_row + start, (stop - start, min(depth_step, depth - k), own_columns)
+                    left, out = operand + FLOAT * (row * depth + k), product + FLOAT * row * columns
+                    multiply(left, depth, 1, block, out, columns, shape, k > 0)
+        if workers > 1:
+            barrier()

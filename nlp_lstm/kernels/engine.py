@@ -1,0 +1,84 @@
+"""What a fused backend provides, and how one is found."""
+
+import importlib
+import importlib.util
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Protocol, cast
+
+import torch
+from torch import Tensor
+
+from nlp_lstm.kernels.layout import Layout
+from nlp_lstm.kernels.program import Program
+
+Tensors = Mapping[str, Tensor]
+
+
+class Engine(Protocol):
+    """Runs row programs. Tensors are contiguous and named as the program's buffers are."""
+
+    # Whether the backward time loop should leave for later all that it can, and get its product gate by gate.
+    LATENCY_BOUND: bool
+
+    def operand_dtype(self, dtype: torch.dtype) -> torch.dtype:
+        """The type of the recurrent product's operands, for activations of `dtype`."""
+
+    def empty(self, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor: ...
+
+    def matmul(self, left: Tensor, right: Tensor, out: Tensor, accumulate: bool = False) -> Tensor:
+        """`out` [M, P] = (`out` +) `left` [M, K] @ `right` [K, P], where `out` may be of a wider type."""
+
+    def map_rows(self, program: Program, tensors: Tensors, rows: int, directions: int, width: int) -> Tensors:
+        """Run the program on `rows` independent rows of each direction, and return its totals."""
+
+    def sweep(
+        self, program: Program, tensors: Tensors, layout: Layout, weight: Tensor, backward: bool
+    ) -> Tensors:
+        """Run the time loop, and return the program's totals. Direction 1 goes from the last step to the first.
+
+        Forward, each step is "product" = "operand" @ `weight`.T and then the program, for `weight` [D, G * H, H].
+        Backward, the steps run in the opposite order, each the program and then "product" = "operand" @ `weight`.
+        """
+
+
+_MODULES = {"numba": "nlp_lstm.kernels.cpu.engine", "triton": "nlp_lstm.kernels.gpu.engine"}
+
+
+@cache
+def load_engine(name: str) -> Engine:
+    return cast(Engine, importlib.import_module(_MODULES[name]))
+
+
+@cache
+def _triton_obstacle(device: torch.device) -> str | None:
+    if importlib.util.find_spec("triton") is None:
+        return "Triton is not installed"
+    if device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1":
+        return None
+    if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
+        return "it needs an NVIDIA GPU of compute capability 8.0 or more"
+    return None
+
+
+def engine_obstacle(name: str, device: torch.device, dtype: torch.dtype) -> str | None:
+    """Why the engine cannot serve such tensors, or None if it can."""
+    if dtype not in (torch.float32, torch.bfloat16) and (name, dtype) != ("triton", torch.float16):
+        return f"it does not compute in {dtype}"
+    if torch.jit.is_tracing() or torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+        return "it cannot be traced or transformed"
+    if name == "triton":
+        return _triton_obstacle(device)
+    return None if device.type == "cpu" else "it runs on the CPU only"
+
+
+def native_engine(device: torch.device) -> str:
+    return "numba" if device.type == "cpu" else "triton"
+
+
+def compute_dtype(tensor: Tensor) -> torch.dtype:
+    """The type in which a product of `tensor` is computed, autocast considered."""
+    kind = tensor.device.type
+    autocast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if autocast and tensor.dtype != torch.float64 else tensor.dtype

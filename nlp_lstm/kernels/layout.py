@@ -1,0 +1,57 @@
+"""How sequences lie in packed rows: step after step, with the longest sequence first in each."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+
+class Layout:
+    def __init__(
+        self, steps: int, rows: int, device: torch.device, batch_sizes: Tensor | None = None
+    ) -> None:
+        """`batch_sizes` [T] is a `PackedSequence`'s. Without it, every step has all the rows."""
+        self.steps = steps
+        self.rows = rows
+        self.device = device
+        self.batch_sizes = batch_sizes
+
+    @classmethod
+    def of(cls, sequences: Tensor | PackedSequence) -> "Layout":
+        """Of a `PackedSequence`, or of a tensor [T, B, ...] with its first two axes joined."""
+        if not isinstance(sequences, PackedSequence):
+            return cls(sequences.shape[0], sequences.shape[1], sequences.device)
+        layout = cls(
+            len(sequences.batch_sizes),
+            int(sequences.batch_sizes[0]),
+            sequences.data.device,
+            sequences.batch_sizes,
+        )
+        sizes = layout.sizes
+        if sum(sizes) != sequences.data.shape[0] or sizes != sorted(sizes, reverse=True) or sizes[-1] < 0:
+            raise ValueError("batch_sizes must not rise, and must add up to the number of packed rows")
+        return layout
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        """The number of rows at each step."""
+        return [self.rows] * self.steps if self.batch_sizes is None else self.batch_sizes.tolist()
+
+    @cached_property
+    def offsets(self) -> Tensor:
+        """[T + 1], on the device: where each step's rows start."""
+        if self.batch_sizes is None:
+            return torch.arange(0, (self.steps + 1) * self.rows, self.rows, device=self.device)
+        offsets = torch.zeros(
+            self.steps + 1, dtype=torch.int64, device="cpu", pin_memory=self.device.type == "cuda"
+        )
+        torch.cumsum(self.batch_sizes, 0, out=offsets[1:])
+        return offsets.to(self.device, non_blocking=True)
+
+    @cached_property
+    def row_of_token(self) -> Tensor:
+        """[N], on the device: the sequence that each packed row belongs to."""
+        tokens = sum(self.sizes)
+        starts = self.offsets[:-1].repeat_interleave(self.offsets.diff(), output_size=tokens)
+        return torch.arange(tokens, device=self.device) - starts
