@@ -29,7 +29,7 @@ model:
   tie_embeddings: true
   scale_embeddings: true # by the square root of their size, on the way in
   final_norm: true # a layer norm before the softmax
-  dropout: 0.15 # between layers, and the default of the next two
+  dropout: 0.2 # between layers, and the default of the next two
   input_dropout: null
   output_dropout: null
   locked_dropout: true # one mask for a whole window; false draws one for each step
