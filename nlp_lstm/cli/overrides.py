@@ -111,6 +111,10 @@ def _keys(config: DictConfig, prefix: str = "") -> Iterable[str]:
 
 def _suggestion(typed: str, known: Sequence[str]) -> str:
     # The right name in the wrong group, as in `lr` or `trainer.batch_size`, is as common as a typo.
-    matches = [key for key in known if key.split(".")[-1] == typed.split(".")[-1]]
-    matches = matches or difflib.get_close_matches(typed, known, n=1)
+    # So only the names are compared, and the typed group breaks a tie.
+    group, _, name = typed.rpartition(".")
+    names = {key.rpartition(".")[2] for key in known}
+    closest = [name] if name in names else difflib.get_close_matches(name, names, n=2, cutoff=0.7)
+    matches = [key for key in known if key.rpartition(".")[2] in closest]
+    matches = [key for key in matches if key.rpartition(".")[0] == group] or matches
     return f" Did you mean {' or '.join(matches)}?" if matches else ""

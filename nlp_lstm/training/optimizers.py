@@ -30,8 +30,8 @@ class OptimizerSettings(ABC):
 
     def _groups(self, parameters: dict[str, nn.Parameter]) -> list[dict[str, Any]]:
         groups: dict[bool, list[nn.Parameter]] = {}
-        for name, parameter in parameters.items():
-            groups.setdefault(_decays(name, parameter), []).append(parameter)
+        for parameter in parameters.values():
+            groups.setdefault(_decays(parameter), []).append(parameter)
         return [
             {"params": members, "weight_decay": self.weight_decay if decayed else 0.0}
             for decayed, members in groups.items()
@@ -44,9 +44,9 @@ def _check_positive(name: str, value: float) -> None:
         raise UserError(f"{name} must be above 0.")
 
 
-def _decays(name: str, parameter: Tensor) -> bool:
-    """Matrices decay. Biases and the gains of norms do not, even where several are stacked into a matrix."""
-    return parameter.ndim > 1 and "bias" not in name and "norm" not in name
+def _decays(parameter: Tensor) -> bool:
+    """Matrices decay. Vectors, which are biases and the gains of norms, do not."""
+    return parameter.ndim > 1
 
 
 @dataclass(frozen=True)
