@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
-from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
+from nlp_lstm.data.buckets import map_in_buckets
 from nlp_lstm.data.corpus import TokenStream, tokenize_source
 from nlp_lstm.data.sentences import EvaluationSentences
 from nlp_lstm.data.streams import EVALUATION_WINDOW, PADDING, EvaluationStreams
@@ -24,8 +24,6 @@ from nlp_lstm.tasks.lm_generation import continue_text
 from nlp_lstm.tasks.lm_network import LanguageModelSettings, LanguageNetwork
 
 _TOKENIZER_FILE = "tokenizer.json"
-# Predictions sort this many batches' worth of lines by length.
-_BATCHES_PER_POOL = 16
 
 
 class LanguageModel(Task):
@@ -79,24 +77,18 @@ class LanguageModel(Task):
 
     def predict(self, inputs: Iterable[str], batch_size: int) -> Iterator[Record]:
         """Score each text as one whole line, its line end included."""
-        remaining = iter(inputs)
+        return map_in_buckets(inputs, batch_size, self._encode_lines, self._score_lines)
+
+    def _encode_lines(self, texts: list[str]) -> list[Tensor]:
         line_end = self.tokenizer.line_end
-        # At batch size 1 nothing is read ahead, so a person or a program can wait for each answer.
-        while pool := list(islice(remaining, batch_size * min(batch_size, _BATCHES_PER_POOL))):
-            lines = [torch.tensor([line_end, *ids, line_end]) for ids in self.tokenizer.encode_batch(pool)]
-            order = torch.tensor([len(line) for line in lines]).argsort(descending=True, stable=True)
-            scores = torch.zeros(len(lines), dtype=torch.float64)
-            with self.evaluating():
-                for rows in order.split(batch_size):
-                    for direction in range(len(self.network.readers)):
-                        scores[rows] += self._log_probabilities([lines[row] for row in rows], direction)
-            for line, score in zip(lines, (scores / len(self.network.readers)).tolist(), strict=True):
-                count = len(line) - 1
-                yield {
-                    "log_probability": score,
-                    "perplexity": _perplexity(-score / count),
-                    "token_count": count,
-                }
+        return [torch.tensor([line_end, *ids, line_end]) for ids in self.tokenizer.encode_batch(texts)]
+
+    def _score_lines(self, lines: list[Tensor]) -> Iterator[Record]:
+        with self.evaluating():
+            ways = [self._log_probabilities(lines, way) for way in range(len(self.network.readers))]
+        for line, score in zip(lines, torch.stack(ways).mean(0).tolist(), strict=True):
+            count = len(line) - 1
+            yield {"log_probability": score, "perplexity": _perplexity(-score / count), "token_count": count}
 
     def _log_probabilities(self, lines: list[Tensor], direction: int) -> Tensor:
         """[B] for lines that come longest first. They are read in windows, and drop out as they end."""

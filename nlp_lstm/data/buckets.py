@@ -1,0 +1,89 @@
+"""Batches of examples of similar length, for any kind of example."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+
+from nlp_lstm.data.batch import Batch, Shard
+from nlp_lstm.data.streams import even_bounds
+from nlp_lstm.errors import UserError
+
+# Given the indices of a global batch, longest first, it builds the batch of `indices[shard.rows]`, which is
+# never empty.
+Collate = Callable[[np.ndarray, Shard], Batch]
+Input = TypeVar("Input")
+Encoded = TypeVar("Encoded", bound=Sized)
+Output = TypeVar("Output")
+
+# This many batches' worth of examples are sorted by length: rows end together, yet batches still vary.
+_BATCHES_PER_POOL = 16
+
+
+class TrainingBuckets:
+    """Shuffled examples, each exactly once in an epoch."""
+
+    def __init__(
+        self, lengths: np.ndarray, collate: Collate, batch_size: int, shard: Shard, seed: int
+    ) -> None:
+        shard.check_batch_size(batch_size)
+        self._lengths, self._collate, self._shard, self._seed = lengths, collate, shard, seed
+        count = len(lengths)
+        if count < shard.world_size:
+            raise UserError(
+                f"The training data has only {count} examples for {shard.world_size} ranks. Use fewer devices."
+            )
+        # Even batches, so that none is too small to give every rank a row.
+        self._bounds = even_bounds(count, min(math.ceil(count / batch_size), count // shard.world_size))
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def epoch(self, number: int, start: int = 0) -> Iterator[Batch]:
+        random = np.random.default_rng([self._seed, number])
+        order = random.permutation(len(self._lengths))
+        for pool in np.split(order, self._bounds[_BATCHES_PER_POOL:-1:_BATCHES_PER_POOL]):
+            pool[:] = pool[_longest_first(self._lengths[pool])]
+        for index in random.permutation(len(self))[start:]:
+            yield self._collate(order[self._bounds[index] : self._bounds[index + 1]], self._shard)
+
+
+class EvaluationBuckets:
+    """Every example once, longest first."""
+
+    def __init__(self, lengths: np.ndarray, collate: Collate, batch_size: int, shard: Shard) -> None:
+        self._collate, self._shard = collate, shard
+        self._batches = [batch for batch in _sorted_batches(lengths, batch_size) if shard.rank < len(batch)]
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __iter__(self) -> Iterator[Batch]:
+        return (self._collate(batch, self._shard) for batch in self._batches)
+
+
+def map_in_buckets(
+    inputs: Iterable[Input],
+    batch_size: int,
+    encode: Callable[[list[Input]], Sequence[Encoded]],
+    process: Callable[[list[Encoded]], Iterable[Output]],
+) -> Iterator[Output]:
+    """One output for every input, in order, in bounded memory. `process` gets batches, longest first."""
+    remaining = iter(inputs)
+    # At batch size 1 nothing is read ahead, so a person or a program can wait for each answer.
+    while pool := list(islice(remaining, batch_size * min(batch_size, _BATCHES_PER_POOL))):
+        encoded = encode(pool)
+        outputs: dict[int, Output] = {}
+        for batch in _sorted_batches(np.array([len(example) for example in encoded]), batch_size):
+            outputs.update(zip(batch.tolist(), process([encoded[index] for index in batch]), strict=True))
+        yield from (outputs[index] for index in range(len(pool)))
+
+
+def _longest_first(lengths: np.ndarray) -> np.ndarray:
+    return np.argsort(-lengths, kind="stable")
+
+
+def _sorted_batches(lengths: np.ndarray, batch_size: int) -> list[np.ndarray]:
+    return np.split(_longest_first(lengths), range(batch_size, len(lengths), batch_size))

@@ -1,0 +1,45 @@
+"""Sequences of different lengths, kept end to end and gathered into packed rows without any padding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Ragged:
+    values: np.ndarray
+    # Where each sequence starts, and where the last one ends.
+    bounds: np.ndarray
+
+    @classmethod
+    def of(cls, sequences: Sequence[Sequence[int]]) -> Self:
+        bounds = np.cumsum([0, *map(len, sequences)])
+        return cls(np.fromiter(chain.from_iterable(sequences), np.int32, bounds[-1]), bounds)
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.bounds)
+
+    def total_length(self, chosen: np.ndarray) -> int:
+        return int((self.bounds[chosen + 1] - self.bounds[chosen]).sum())
+
+    def pack(self, chosen: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The `data` [N] and `batch_sizes` [T] of a `PackedSequence`. `chosen` come longest first."""
+        starts = self.bounds[chosen]
+        step, row, batch_sizes = packed_order(self.bounds[chosen + 1] - starts)
+        return torch.from_numpy(self.values[starts[row] + step].astype(np.int64)), batch_sizes
+
+
+def packed_order(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, Tensor]:
+    """The step [N] and the sequence [N] of each packed row, and `batch_sizes` [T], for falling `lengths`."""
+    sizes = np.searchsorted(-lengths, -np.arange(lengths[0]))
+    step = np.repeat(np.arange(len(sizes)), sizes)
+    return step, np.arange(len(step)) - (np.cumsum(sizes) - sizes)[step], torch.from_numpy(sizes)

@@ -1,0 +1,40 @@
+"""Split a validation part off a list of examples."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+_SHARE = 0.1
+_MOST_TOKENS = 200_000
+
+
+def hold_out(
+    keys: Sequence[Hashable],
+    lengths: Sequence[int],
+    strata: Sequence[Hashable] | None = None,
+    seed: int = 0,
+) -> tuple[list[int], list[int]]:
+    """The indices of the training and validation parts, each in the original order.
+
+    Validation takes a tenth of every stratum, or less where that would pass about 200,000 tokens by
+    `lengths`. Examples with equal keys fall on one side, and every stratum keeps an example for training.
+    So the validation part is empty if there are too few different examples.
+    """
+    strata = [None] * len(keys) if strata is None else strata
+    share = min(_SHARE, _MOST_TOKENS / max(1, sum(lengths)))
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    for index, key in enumerate(keys):
+        groups[key].append(index)
+    left = Counter(strata)
+    wanted = {stratum: max(1, round(size * share)) for stratum, size in left.items()}
+    members = list(groups.values())
+    held = np.zeros(len(keys), dtype=bool)
+    for group in np.random.default_rng(seed).permutation(len(members)):
+        sizes = Counter(strata[index] for index in members[group])
+        if all(size <= wanted[stratum] and size < left[stratum] for stratum, size in sizes.items()):
+            held[members[group]] = True
+            for stratum, size in sizes.items():
+                wanted[stratum] -= size
+                left[stratum] -= size
+    return np.flatnonzero(~held).tolist(), np.flatnonzero(held).tolist()
