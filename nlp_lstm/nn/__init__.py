@@ -1,6 +1,7 @@
 """Layers. They need only torch, NumPy and the backend in use."""
 
 from nlp_lstm.kernels.softmax_loss import linear_cross_entropy, target_log_probabilities
+from nlp_lstm.nn.crf import CRF
 from nlp_lstm.nn.dropout import SequenceDropout
 from nlp_lstm.nn.embedding import TokenEmbedding
 from nlp_lstm.nn.recurrent import CELL_NAMES, GRU, LSTM, RNN, recurrent_layer
@@ -8,6 +9,7 @@ from nlp_lstm.nn.stack import RecurrentStack
 
 __all__ = [
     "CELL_NAMES",
+    "CRF",
     "GRU",
     "LSTM",
     "RNN",

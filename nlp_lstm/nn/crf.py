@@ -1,0 +1,123 @@
+"""A linear-chain conditional random field over packed rows. K is the number of tags."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+from torch.nn.utils.rnn import PackedSequence
+
+from nlp_lstm.kernels.layout import Layout
+
+
+class CRF(nn.Module):
+    """Scores a sequence of tags as the sum of each token's score and a learned score for each pair of tags.
+
+    Args:
+        tag_count: K.
+        allowed: booleans [K + 1, K + 1], true where the column's tag may follow the row's. The last row is
+            the start of a sequence and the last column its end. Other sequences have probability zero.
+    """
+
+    allowed: Tensor
+
+    def __init__(self, tag_count: int, allowed: Tensor | None = None) -> None:
+        super().__init__()
+        shape = (tag_count + 1, tag_count + 1)
+        if allowed is None:
+            allowed = torch.ones(shape, dtype=torch.bool)
+        if allowed.shape != shape or allowed.dtype != torch.bool:
+            raise ValueError(f"allowed must be booleans of shape {shape}")
+        self.transitions = nn.Parameter(torch.zeros(shape))
+        self.register_buffer("allowed", allowed, persistent=False)
+
+    def loss(self, scores: PackedSequence, tags: Tensor) -> Tensor:
+        """The negative log-likelihood of `tags` [N] under `scores` [N, K], summed over the sequences."""
+        layout = Layout.of(scores)
+        earlier = _earlier_rows(layout)
+        tokens, pairs = self._potentials(scores.data, earlier)
+        given = tokens.gather(1, tags[:, None]).sum() + pairs[tags[earlier], tags[layout.rows :]].sum()
+        loss = _LogPartition.apply(tokens, pairs, layout.sizes, earlier) - given
+        return loss.to(torch.promote_types(scores.data.dtype, torch.float32))
+
+    @torch.no_grad()
+    def decode(self, scores: PackedSequence) -> Tensor:
+        """[N]: the tags of each sequence's best path. The search runs on the CPU, so it waits for a GPU."""
+        layout = Layout.of(scores.cpu())
+        tokens, pairs = self._potentials(scores.data.cpu(), _earlier_rows(layout))
+        return torch.from_numpy(_viterbi(tokens.numpy(), pairs.numpy(), layout.sizes)).to(scores.data.device)
+
+    def _potentials(self, scores: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
+        """Token scores [N, K] that include those of starting and ending, and pair scores [K, K].
+
+        They are float64, which autocast leaves alone and whose `exp` has the range that the sums need.
+        """
+        table = self.transitions.masked_fill(~self.allowed, -torch.inf).to(scores.device, torch.float64)
+        count = len(scores)
+        starts = torch.arange(count, device=scores.device) < count - len(earlier)
+        ends = torch.ones_like(starts).index_fill_(0, earlier, False)
+        edges = table[-1, :-1].where(starts[:, None], 0.0) + table[:-1, -1].where(ends[:, None], 0.0)
+        return scores + edges, table[:-1, :-1]
+
+    def extra_repr(self) -> str:
+        return f"tag_count={len(self.transitions) - 1}"
+
+
+def _earlier_rows(layout: Layout) -> Tensor:
+    """[N - B]: for each packed row after the first step, the row before it in its sequence."""
+    sizes, count = layout.offsets.diff(), sum(layout.sizes)
+    gaps = sizes[:-1].repeat_interleave(sizes[1:], output_size=count - layout.rows)
+    return torch.arange(layout.rows, count, device=layout.device) - gaps
+
+
+class _LogPartition(torch.autograd.Function):
+    """The log of the summed weight of all paths, added up over the sequences.
+
+    Normalising at each step turns the sum over pairs into a matrix product, so nothing of size N x K x K
+    exists. The gradients are the marginals, and that of the pairs is one product after the loop.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, tokens: Tensor, pairs: Tensor, sizes: list[int], earlier: Tensor) -> Tensor:
+        weights = pairs.exp()
+        # Given the tokens so far: the weight that reaches each tag, its log with the token's own score, and
+        # that normalised.
+        reaching, totals, filtered = torch.ones_like(tokens), tokens.clone(), torch.empty_like(tokens)
+        before = None
+        for reach, total, now in zip(*(x.split(sizes) for x in (reaching, totals, filtered)), strict=True):
+            if before is not None:
+                total += torch.mm(before[: len(now)], weights, out=reach).log()
+            before = torch.softmax(total, 1, out=now)
+        ctx.save_for_backward(weights, reaching, filtered, earlier)
+        ctx.sizes = sizes
+        return totals.logsumexp(1).sum()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        weights, reaching, filtered, earlier = ctx.saved_tensors
+        marginals = filtered.clone()  # Already right for the last token of each sequence.
+        # Where nothing reaches a tag, its marginal is zero too.
+        ratios = reaching.clamp(min=torch.finfo(reaching.dtype).tiny)
+        steps = list(zip(marginals.split(ctx.sizes), ratios.split(ctx.sizes), strict=True))
+        backwards = weights.T
+        for (now, ratio), (before, _) in pairwise(reversed(steps)):
+            before[: len(now)].mul_(torch.div(now, ratio, out=ratio) @ backwards)
+        pairs = weights * (filtered[earlier].T @ ratios[ctx.sizes[0] :])
+        return grad * marginals, grad * pairs, None, None
+
+
+def _viterbi(tokens: np.ndarray, pairs: np.ndarray, sizes: list[int]) -> np.ndarray:
+    """In NumPy, whose calls cost less than torch's on arrays this small. It overwrites `tokens`."""
+    bounds = np.cumsum(sizes[:-1], dtype=np.int64)
+    best = np.split(tokens, bounds)  # For each step, the score of the best path to each tag.
+    for before, now in pairwise(best):
+        now += (before[: len(now), :, None] + pairs).max(1)
+    tags = tokens.argmax(1)  # Already right for the last token of each sequence.
+    for (_, now), (scores, before) in pairwise(
+        reversed(list(zip(best, np.split(tags, bounds), strict=True)))
+    ):
+        before[: len(now)] = (scores[: len(now)] + pairs.T[now]).argmax(1)
+    return tags
