@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import fields
+from typing import Any
 
 from nlp_lstm.errors import UserError
 
@@ -26,3 +28,15 @@ def check_flag(name: str, value: object) -> None:
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise UserError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def check_fields(group: str, settings: Any) -> None:
+    """Check a dataclass's whole numbers, flags and rates by their annotations."""
+    for field in fields(settings):
+        key, value = f"{group}.{field.name}", getattr(settings, field.name)
+        if field.type is int:
+            check_integer(key, value)
+        elif field.type is bool:
+            check_flag(key, value)
+        elif field.type is float or (field.type == float | None and value is not None):
+            check_number(key, value, below=1 if field.name.endswith(("dropout", "smoothing")) else math.inf)

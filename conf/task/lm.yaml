@@ -19,8 +19,13 @@ data:
   preset: null
   tokenizer: ${tokenizer}
   bidirectional: ${model.bidirectional}
+  pretrained_embeddings: ${model.pretrained_embeddings}
+  init_from: ${model.init_from}
 
 model:
+  pretrained_embeddings: null # a Hub model, or a GloVe or word2vec text file
+  freeze_embeddings: false
+  init_from: null # a language model's folder, to go on training
   embedding_size: 256
   hidden_size: 256
   num_layers: 1

@@ -33,7 +33,8 @@ class TrainingBuckets:
         count = len(lengths)
         if count < shard.world_size:
             raise UserError(
-                f"The training data has only {count} examples for {shard.world_size} ranks. Use fewer devices."
+                f"The training data has only {count} examples for {shard.world_size} ranks. "
+                "Use fewer devices."
             )
         # Even batches, so that none is too small to give every rank a row.
         self._bounds = even_bounds(count, min(math.ceil(count / batch_size), count // shard.world_size))

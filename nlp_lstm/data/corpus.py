@@ -24,7 +24,7 @@ _CACHE_VERSION = 1
 _VALIDATION_SHARE = 0.05
 _VALIDATION_TOKENS = 200_000
 # The validation part is chosen before there is a tokenizer to count with.
-_BYTES_PER_TOKEN = {"char": 1, "bpe": 3, "word": 4, "whitespace": 5}
+_BYTES_PER_TOKEN = {"char": 1, "bpe": 3, "pretrained": 4, "word": 4, "whitespace": 5}
 # BPE can spell any text, so a sample settles its merges. The other kinds must see every word.
 _BPE_SAMPLE_BYTES = 32 << 20
 # Tokenized at once: enough for many cores, at a few hundred bytes of working memory for each token.
@@ -52,13 +52,17 @@ class Corpus:
     digests: dict[str, str]
 
 
-def prepare_corpus(sources: Mapping[str, TextSource], settings: TokenizerSettings, validate: bool) -> Corpus:
+def prepare_corpus(
+    sources: Mapping[str, TextSource], settings: TokenizerSettings | Tokenizer, validate: bool
+) -> Corpus:
     """Fit a tokenizer on the training split and tokenize every split, unless the cache has the result.
 
-    With `validate`, a part of the training text stands in for a missing validation split.
+    A tokenizer given in place of `settings` is used as it is. With `validate`, a part of the training text
+    stands in for a missing validation split.
     """
     identities = {split: source.identity() for split, source in sources.items()}
-    key = [_CACHE_VERSION, identities, asdict(settings), validate]
+    recipe = settings.digest() if isinstance(settings, Tokenizer) else asdict(settings)
+    key = [_CACHE_VERSION, identities, recipe, validate]
     folder = cached_folder("corpora", key, lambda staging: _build(staging, sources, settings, validate))
     try:
         index = json.loads((folder / "index.json").read_text())
@@ -80,7 +84,7 @@ def tokenize_source(source: TextSource, tokenizer: Tokenizer) -> TokenStream:
 
 
 def _build(
-    folder: Path, sources: Mapping[str, TextSource], settings: TokenizerSettings, validate: bool
+    folder: Path, sources: Mapping[str, TextSource], settings: TokenizerSettings | Tokenizer, validate: bool
 ) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         datasets = {
@@ -95,7 +99,9 @@ def _build(
                     f"There is too little text in {sources['train']} to split a validation part off. "
                     "Give more text, or data.val, or data.val=none."
                 )
-        tokenizer = _fit_tokenizer(datasets["train"], settings)
+        tokenizer = (
+            settings if isinstance(settings, Tokenizer) else _fit_tokenizer(datasets["train"], settings)
+        )
         tokenizer.save(folder / "tokenizer.json")
         digests = {"tokenizer": file_digest(folder / "tokenizer.json")}
         sizes = {}

@@ -139,7 +139,7 @@ def _delimited(path: Path, encoding: str, dialect: Mapping[str, Any]) -> Table:
         for line, fields in records:
             if len(fields) != len(header):
                 raise UserError(
-                    f"{path}, line {line}: the header has {len(header)} fields, but this row has {len(fields)}. "
+                    f"{path}, line {line}: {len(fields)} fields, where the header has {len(header)}. "
                     f"Put quotes around a field that holds {dialect['delimiter']!r} or a line break."
                 )
             yield Row(f"{path}, line {line}", dict(zip(header, fields, strict=True)))

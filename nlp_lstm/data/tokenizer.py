@@ -4,6 +4,8 @@ The only control token is the line end, and it is spelt as a real line end. So n
 such as `<pad>` or `</s>`, is ever taken for a control token. Padding is a negative target, not an entry.
 """
 
+import hashlib
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +20,8 @@ from nlp_lstm.data.detokenize import join_tokens, join_words
 from nlp_lstm.errors import UserError
 
 KINDS = ("word", "whitespace", "char", "bpe")
+# The kind of a tokenizer that came with a Hub model.
+PRETRAINED = "pretrained"
 LINE_END = "\n"
 # Typed in a corpus, as in PTB and WikiText, it means the same as a word outside the vocabulary.
 UNKNOWN = "<unk>"
@@ -26,6 +30,8 @@ UNKNOWN = "<unk>"
 _WORD = UNKNOWN + r"|\w+(?:(?:['\x{2019}-]|(?<=\d)[.,:](?=\d))\w+)*|\.\.\.|--+|\S|\n"
 _BYTES = 256
 _NO_LIMIT = 2**31 - 1
+# Files of word vectors hold millions, and each one kept adds to the size of the model.
+_MOST_WITH_VECTORS = 100_000
 
 
 @dataclass(frozen=True)
@@ -49,11 +55,12 @@ class Tokenizer:
     """A fitted tokenizer. Its file is an ordinary `tokenizers` one, which gives the same ids anywhere."""
 
     def __init__(self, kind: str, backend: tokenizers.Tokenizer) -> None:
-        check_choice("The tokenizer", kind, KINDS)
+        check_choice("The tokenizer", kind, (*KINDS, PRETRAINED))
         self.kind = kind
         self._backend = backend
         (self.line_end,) = self.encode(LINE_END)
-        self.unknown: int | None = None if kind == "bpe" else backend.token_to_id(UNKNOWN)
+        unknown = getattr(backend.model, "unk_token", None)
+        self.unknown: int | None = None if unknown is None else backend.token_to_id(unknown)
 
     @classmethod
     def fit(cls, settings: TokenizerSettings, texts: Iterable[str]) -> Self:
@@ -79,6 +86,38 @@ class Tokenizer:
         return cls(settings.kind, backend)
 
     @classmethod
+    def adopt(cls, path: Path) -> Self:
+        """Another model's `tokenizer.json` with the same ids, but with our line end as its only control token."""
+        try:
+            layout = json.loads(path.read_text(encoding="utf-8"))
+            layout.update(added_tokens=[], post_processor=None, truncation=None, padding=None)
+            backend = tokenizers.Tokenizer.from_str(json.dumps(layout))
+        except Exception as error:  # The library raises nothing narrower.
+            raise UserError(f"{path} is damaged: {error}") from error
+        backend.add_tokens([tokenizers.AddedToken(LINE_END, normalized=False)])
+        return cls(PRETRAINED, backend)
+
+    def with_words(self, words: Iterable[str], texts: Iterable[str], vocabulary_size: int | None) -> Self:
+        """A word-level tokenizer that also knows `words`, as far as there is room: first those in `texts`."""
+        room = max(0, (vocabulary_size or _MOST_WITH_VECTORS) - len(self))
+        normalize, split = (
+            self._backend.normalizer.normalize_str,
+            self._backend.pre_tokenizer.pre_tokenize_str,
+        )
+        known = set(self.entries)
+        rare = {word for text in texts for word, _ in split(normalize(text))} - known
+        seen: list[str] = []
+        unseen: list[str] = []
+        for word in map(normalize, words):
+            if word not in known and (word in rare or (len(unseen) < room and len(split(word)) == 1)):
+                known.add(word)
+                (seen if word in rare else unseen).append(word)
+        entries = self.entries + (seen + unseen)[:room]
+        backend = tokenizers.Tokenizer.from_str(self._backend.to_str())
+        backend.model = models.WordLevel({entry: index for index, entry in enumerate(entries)}, UNKNOWN)
+        return type(self)(self.kind, backend)
+
+    @classmethod
     def load(cls, kind: str, path: Path) -> Self:
         try:
             backend = tokenizers.Tokenizer.from_str(path.read_text(encoding="utf-8"))
@@ -89,8 +128,11 @@ class Tokenizer:
     def save(self, path: Path) -> None:
         path.write_text(self._backend.to_str(), encoding="utf-8")
 
+    def digest(self) -> str:
+        return hashlib.sha256(self._backend.to_str().encode()).hexdigest()
+
     def __len__(self) -> int:
-        return self._backend.get_vocab_size(with_added_tokens=False)
+        return len(self.entries)
 
     def encode(self, text: str) -> list[int]:
         return self.encode_batch([text])[0]
@@ -106,18 +148,18 @@ class Tokenizer:
 
     def decode(self, ids: Sequence[int]) -> str:
         """Readable text. More ids only ever add to it, once they complete a character."""
-        if self.kind == "bpe":
+        if self.kind in ("bpe", PRETRAINED):
             return self._backend.decode(list(ids))
         join = {"word": join_words, "whitespace": join_tokens, "char": "".join}[self.kind]
-        return join([self._entries[index] for index in ids])
+        return join([self.entries[index] for index in ids])
 
     def completions(self, ids: Sequence[int]) -> list[int]:
         """The entries whose spelling begins with that of `ids`."""
-        start = "".join(self._entries[index] for index in ids)
-        return [index for index, entry in enumerate(self._entries) if entry.startswith(start)]
+        start = "".join(self.entries[index] for index in ids)
+        return [index for index, entry in enumerate(self.entries) if entry.startswith(start)]
 
     @cached_property
-    def _entries(self) -> list[str]:
+    def entries(self) -> list[str]:
         return _entries_by_id(self._backend)
 
 

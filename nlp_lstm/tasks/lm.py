@@ -22,8 +22,7 @@ from nlp_lstm.nn import linear_cross_entropy, target_log_probabilities
 from nlp_lstm.tasks.base import Record, State, Step, Task
 from nlp_lstm.tasks.lm_generation import continue_text
 from nlp_lstm.tasks.lm_network import LanguageModelSettings, LanguageNetwork
-
-_TOKENIZER_FILE = "tokenizer.json"
+from nlp_lstm.tasks.saved import TOKENIZER_FILE
 
 
 class LanguageModel(Task):
@@ -116,14 +115,14 @@ class LanguageModel(Task):
         return self.generate("", max_tokens, Sampling(temperature=0.7, seed=0)).strip()
 
     def save_assets(self, folder: Path) -> dict[str, Any]:
-        self.tokenizer.save(folder / _TOKENIZER_FILE)
+        self.tokenizer.save(folder / TOKENIZER_FILE)
         # The backend belongs to the machine that trained, and the folder must load on any other.
         model = {name: value for name, value in asdict(self.settings).items() if name != "backend"}
         return {"tokenizer": self.tokenizer.kind, "model": model}
 
     @classmethod
     def from_assets(cls, folder: Path, settings: Mapping[str, Any]) -> Self:
-        tokenizer = Tokenizer.load(settings["tokenizer"], folder / _TOKENIZER_FILE)
+        tokenizer = Tokenizer.load(settings["tokenizer"], folder / TOKENIZER_FILE)
         # Orthogonal weights are slow to draw, and these are about to be replaced.
         return cls(tokenizer, LanguageModelSettings(**settings["model"]), orthogonal=False)
 

@@ -17,8 +17,15 @@ from nlp_lstm.data.tokenizer import TokenizerSettings
 from nlp_lstm.errors import UserError
 from nlp_lstm.tasks.lm import LanguageModel, cut_for_evaluation
 from nlp_lstm.tasks.lm_network import LanguageModelSettings
+from nlp_lstm.tasks.saved import load_weights
+from nlp_lstm.tasks.start import Start
 
 _NO_SPLIT = "none"
+# What a model that goes on training cannot change.
+_SHAPE = (
+    *("embedding_size", "hidden_size", "num_layers", "cell", "layer_norm", "bidirectional"),
+    *("tie_embeddings", "scale_embeddings", "final_norm"),
+)
 
 
 class LanguageModelData:
@@ -39,6 +46,8 @@ class LanguageModelData:
         encoding: str = DEFAULT_ENCODING,
         preset: Mapping[str, Any] | None = None,
         bidirectional: bool = False,
+        pretrained_embeddings: str | None = None,
+        init_from: str | None = None,
     ) -> None:
         check_integer("data.batch_size", batch_size)
         check_integer("data.bptt", bptt)
@@ -63,6 +72,10 @@ class LanguageModelData:
             )
         self._text_column = "text" if text_column is None else str(text_column)
         self._tokenizer_settings = TokenizerSettings(**tokenizer)
+        self._start = Start(LanguageModel.name, pretrained_embeddings, init_from)
+        self._start.check_tokenizer(self._tokenizer_settings)
+        if self._start.continues:
+            bidirectional = self._start.saved_setting("bidirectional")
         self._encoding = encoding
         self._batch_size, self._bptt, self._bidirectional = batch_size, bptt, bidirectional
 
@@ -75,18 +88,27 @@ class LanguageModelData:
                     sources[split] = source
             elif paths != _NO_SPLIT:
                 sources[split] = FileText(paths, self._encoding)
-        return prepare_corpus(sources, self._tokenizer_settings, validate=self._paths["val"] != _NO_SPLIT)
+        tokenizer = self._start.given_tokenizer or self._tokenizer_settings
+        return prepare_corpus(sources, tokenizer, validate=self._paths["val"] != _NO_SPLIT)
 
     def prepare(self) -> None:
         # Cutting the batches also refuses a text that is too short for them.
         self.training_batches(Shard(), seed=0)
 
     def build_model(self, **settings: Any) -> LanguageModel:
+        settings = self._start.settings(settings, _SHAPE)
+        frozen = settings.pop("freeze_embeddings")
         checked = LanguageModelSettings(**settings)
         if checked.bidirectional != self._bidirectional:
             raise UserError("data.bidirectional must follow model.bidirectional. Set only the latter.")
         model = LanguageModel(self.corpus.tokenizer, checked)
-        model.network.start_from_unigram(torch.from_numpy(self.corpus.token_counts))
+        table, counts = model.network.embedding.weight, self.corpus.token_counts
+        if self._start.folder is None:
+            model.network.start_from_unigram(torch.from_numpy(counts))
+            self._start.fill_table(table, self.corpus.tokenizer, counts, checked.embedding_size**-0.5)
+        else:
+            load_weights(model, self._start.folder)
+        table.requires_grad_(not frozen)
         return model
 
     def fingerprint(self) -> dict[str, str]:

@@ -84,7 +84,7 @@ def test_refusals_give_advice():
         TrainingStreams(numbered(100), 3, 5, Shard(0, 4), 0)
     with pytest.raises(UserError, match="only 9 tokens"):
         TrainingStreams(numbered(9), 32, 5, Shard(), 0)
-    with pytest.raises(UserError, match="only 2 lines"):
+    with pytest.raises(UserError, match="only 2 examples"):
         TrainingSentences(lines_of_lengths([3, 3]), 0, 8, Shard(0, 4), 0)
 
 

@@ -1,0 +1,123 @@
+"""From packed tokens to a vector for each: the layers that the tasks on labelled text share."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from nlp_lstm.checks import check_choice, check_fields
+from nlp_lstm.errors import UserError
+from nlp_lstm.nn import CELL_NAMES, SequenceDropout, TokenEmbedding, recurrent_layer
+from nlp_lstm.nn.stack import BACKENDS
+
+
+@dataclass(frozen=True)
+class TextEncoderSettings:
+    """A task's `model` settings extend these. Numbers and flags are checked by their annotations."""
+
+    # What a model that goes on training cannot change.
+    SHAPE: ClassVar[tuple[str, ...]] = (
+        *("embedding_size", "embedding_scale", "hidden_size", "num_layers"),
+        *("cell", "layer_norm", "bidirectional"),
+    )
+
+    embedding_size: int
+    hidden_size: int
+    num_layers: int = 1
+    cell: str = "lstm"
+    layer_norm: bool = False
+    bidirectional: bool = True
+    # The table is multiplied by this on the way in, so under AdamW it learns that many times faster.
+    embedding_scale: float = 1.0
+    # The deviation of new embeddings, after scaling. Small ones leave rare words harmless.
+    embedding_spread: float = 0.1
+    freeze_embeddings: bool = False
+    dropout: float = 0.0
+    input_dropout: float | None = None
+    locked_dropout: bool = False
+    recurrent_dropout: float = 0.0
+    weight_dropout: float = 0.0
+    embedding_dropout: float = 0.0
+    backend: str = "auto"
+
+    def __post_init__(self) -> None:
+        check_choice("cell", self.cell, CELL_NAMES)
+        check_choice("model.backend", self.backend, BACKENDS)
+        check_fields("model", self)
+        if not self.embedding_scale:
+            raise UserError("model.embedding_scale must be above 0.")
+
+    def portable(self) -> dict[str, Any]:
+        """For a model folder. The backend belongs to the machine that trained."""
+        return {name: value for name, value in asdict(self).items() if name != "backend"}
+
+
+class TextEncoder(nn.Module):
+    """Its output has had no dropout. `extra_size` is the width of features that join each token's embedding."""
+
+    def __init__(
+        self,
+        vocabulary_size: int,
+        settings: TextEncoderSettings,
+        extra_size: int = 0,
+        orthogonal: bool = True,
+    ) -> None:
+        super().__init__()
+        self.embedding_scale = settings.embedding_scale
+        self.embedding = TokenEmbedding(vocabulary_size, settings.embedding_size, settings.embedding_dropout)
+        nn.init.normal_(self.embedding.weight, std=settings.embedding_spread / self.embedding_scale)
+        self.embedding.requires_grad_(not settings.freeze_embeddings)
+        rate = settings.dropout if settings.input_dropout is None else settings.input_dropout
+        self.input_dropout = SequenceDropout(rate, locked=settings.locked_dropout)
+        self.recurrent = recurrent_layer(
+            settings.cell,
+            settings.embedding_size + extra_size,
+            settings.hidden_size,
+            num_layers=settings.num_layers,
+            bidirectional=settings.bidirectional,
+            dropout=settings.dropout,
+            locked_dropout=settings.locked_dropout,
+            layer_norm=settings.layer_norm,
+            recurrent_dropout=settings.recurrent_dropout,
+            weight_dropout=settings.weight_dropout,
+            orthogonal=orthogonal,
+            backend=settings.backend,
+        )
+        self.output_size = self.recurrent.output_size
+
+    def forward(self, tokens: PackedSequence, extra: Tensor | None = None) -> PackedSequence:
+        """[N, output_size] for tokens [N] and extra features [N, extra_size]."""
+        return self.read(PackedSequence(self.embed(tokens.data), *tokens[1:]), extra)
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        vectors = self.embedding(tokens)
+        return vectors if self.embedding_scale == 1 else vectors * self.embedding_scale
+
+    def read(self, embedded: PackedSequence, extra: Tensor | None = None) -> PackedSequence:
+        """`forward` from `embed`'s vectors, for a task that alters them, as by joining a word's subwords."""
+        if extra is not None:
+            embedded = PackedSequence(torch.cat([embedded.data, extra], -1), *embedded[1:])
+        return self.recurrent(self.input_dropout(embedded))[0]
+
+    @torch.no_grad()
+    def copy_language_model(self, weights: Mapping[str, Tensor], embedding_scale: float) -> None:
+        """Start so that each direction computes exactly what the language model's does.
+
+        Inputs that it did not have, the other direction and the extra features, start with no influence.
+        A one-way model lends its weights to both directions, as much of what it knows is about single words.
+        """
+        self.embedding.weight.copy_(
+            weights["network.embedding.weight"] * embedding_scale / self.embedding_scale
+        )
+        for name, parameter in self.recurrent.named_parameters():
+            backward, own = name.endswith("_reverse"), name.removesuffix("_reverse")
+            forward = weights[f"network.readers.0.recurrent.{own}"]
+            source = weights.get(f"network.readers.{int(backward)}.recurrent.{own}", forward)
+            if own.startswith("weight_ih"):
+                first = source.shape[1] if backward and own != "weight_ih_l0" else 0
+                parameter.zero_()[:, first : first + source.shape[1]] = source
+            else:
+                parameter.copy_(source)
