@@ -139,11 +139,7 @@ class Tokenizer:
 
     def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
         """Ids for each text, found on all cores. Nothing is added at either end."""
-        try:
-            for text in texts:
-                str.encode(text)  # The library would take a pair for one text, and its errors are obscure.
-        except (TypeError, UnicodeError) as error:
-            raise UserError("Every input must be a string of valid Unicode text.") from error
+        check_texts(texts)
         return [encoding.ids for encoding in self._backend.encode_batch_fast(list(texts))]
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -161,6 +157,15 @@ class Tokenizer:
     @cached_property
     def entries(self) -> list[str]:
         return _entries_by_id(self._backend)
+
+
+def check_texts(texts: Iterable[Any]) -> None:
+    """The library would take a pair for one text, and its errors are obscure."""
+    try:
+        for text in texts:
+            str.encode(text)
+    except (TypeError, UnicodeError) as error:
+        raise UserError("Every input must be a string of valid Unicode text.") from error
 
 
 def _entries_by_id(backend: tokenizers.Tokenizer) -> list[str]:
