@@ -23,6 +23,7 @@ from nlp_lstm.tasks.saved import (
 _TASKS = {
     "lm": ("nlp_lstm.tasks.lm", "LanguageModel"),
     "sentiment": ("nlp_lstm.tasks.sentiment", "Classifier"),
+    "tagging": ("nlp_lstm.tasks.tagging", "Tagger"),
 }
 
 

@@ -29,7 +29,7 @@ def assert_consistent(model):
     for left, right in zip(together, alone, strict=True):
         assert left.keys() == right.keys()
         for key in left:
-            assert left[key] == pytest.approx(right[key], rel=1e-4, abs=1e-5)
+            assert left[key] == right[key] or left[key] == pytest.approx(right[key], rel=1e-4, abs=1e-5)
 
 
 @pytest.mark.parametrize("accelerator", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

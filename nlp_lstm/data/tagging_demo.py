@@ -26,9 +26,25 @@ _CLAUSES = (
     "it 's cold in PLACE until DATE",
     "nice weather is rare in DATE",
     "may I have some FOOD",
-    "the museum was closed",
-    "our bags arrived late",
+    "WHO VERB to PLACE WHEN",
+    "WHO VERB from PLACE on DATE",
+    "WHO can fly to PLACE , PLACE or PLACE",
+    "WHO did n't eat FOOD WHEN",
+    "WHO will eat FOOD in PLACE , PLACE",
+    "can WHO cook FOOD for the THING on DATE",
+    "WHO VERB to the THING WHEN",
+    "the THING was QUALITY",
+    "is the THING in PLACE QUALITY",
+    "a QUALITY THING near PLACE sells QUALITY FOOD",
 )
+# Words that are not entities, so that the model does not take every other word for one.
+_FILLERS = {
+    "WHO": "I|you|we|they|my friends|our neighbours|some students|the crew|two cousins|everyone",
+    "VERB": "went|drove|walked|sailed|travelled|returned|hurried|cycled|came|will go|want to fly|must ride",
+    "WHEN": "again|early|twice|at last|by accident|after work|before lunch|without us|very often|as usual",
+    "THING": "museum|market|station|harbour|beach|party|school|shop|office|festival|airport|bridge|garden",
+    "QUALITY": "closed|nice|small|busy|cheap|famous|quiet|new|old|lovely|expensive|good|terrible|warm",
+}
 _PLACES = ("Paris", "Lima", "Cairo", "Oslo", "Nice", "Turkey", "Kyoto", "New York", "Cape Town", "Sri Lanka")
 _FOODS = ("rice", "turkey", "bread", "dates", "noodles", "fish", "ice cream", "apple pie", "onion soup")
 _MONTHS = "January February March April May June July August September October November December"
@@ -45,9 +61,9 @@ def generate_sentences(split: str) -> Iterator[TaggedSentence]:
             name = _name(part, generator).split() if part in ("PLACE", "FOOD", "DATE") else []
             if name:
                 entities.append(Entity(part, len(words), len(words) + len(name)))
-            words += name or [part]
+            words += name or generator.choice(_FILLERS.get(part, part).split("|")).split()
         words[0] = words[0].capitalize()
-        words += generator.choice((["."], ["."], ["!"], []))
+        words += generator.choice((["."], ["."], ["!"], ["?"], []))
         yield TaggedSentence(
             words, spell(entities, len(words), "BIO"), f"generated {split} sentence {number}"
         )

@@ -1,0 +1,5 @@
+# @package _global_
+# The tagger's demo: generated sentences about travel, with places, dates and food as entities.
+data:
+  preset:
+    demo: travel

@@ -1,0 +1,86 @@
+"""Tagged sentences from any source: CoNLL files, and token lists in tables and Hub data sets."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nlp_lstm.data.conll import Column, TaggedSentence, read_conll
+from nlp_lstm.data.tables import HIDDEN, Row, Table, is_table, read_table
+from nlp_lstm.data.text_files import find_files
+from nlp_lstm.errors import UserError
+
+_log = logging.getLogger(__name__)
+
+_WORD_COLUMNS = ("tokens", "words")
+_TAG_COLUMNS = ("tags", "ner_tags", "labels", "upos", "pos_tags")
+
+
+@dataclass(frozen=True)
+class TaggedFormat:
+    """Where words and tags are found. A model keeps this, so that `evaluate` reads files as training did."""
+
+    text_column: Column = None
+    label_column: Column = None
+    # What the tags 0, 1, 2, ... stand for.
+    tag_names: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        names = self.tag_names
+        if names is not None and not (isinstance(names, list) and all(isinstance(x, str) for x in names)):
+            raise UserError(f"data.tag_names must be a list of names, such as [O,B-X,I-X], not {names!r}.")
+
+    def read_files(self, paths: Iterable[str | Path], encoding: str) -> list[TaggedSentence]:
+        sentences = []
+        for path in find_files(paths):
+            # A CoNLL file is often named .tsv, and a TSV file cannot hold lists.
+            if is_table(path) and not path.name.lower().removesuffix(".gz").endswith(".tsv"):
+                sentences += self.read_rows(read_table(path, encoding))
+            else:
+                sentences += map(self._named, read_conll(path, encoding, self.text_column, self.label_column))
+        return sentences
+
+    def read_rows(self, table: Table) -> Iterator[TaggedSentence]:
+        text, label = (None if name is None else str(name) for name in (self.text_column, self.label_column))
+        word_column = table.column(text, _WORD_COLUMNS, "data.text_column")
+        tag_column = table.column(label, _TAG_COLUMNS, "data.label_column")
+        left_out = []
+        for row in table.rows:
+            words, tags = _strings(row, word_column), _strings(row, tag_column)
+            if len(words) != len(tags):
+                raise UserError(f"{row.place}: there are {len(words)} tokens but {len(tags)} tags.")
+            if not words or HIDDEN in tags:
+                left_out.append(row.place)
+                continue
+            tags = [tag.strip() for tag in tags]
+            if "" in tags:
+                raise UserError(f"{row.place}: {words[tags.index('')]!r} has no tag.")
+            yield self._named(TaggedSentence(words, tags, row.place))
+        if left_out:
+            _log.warning(
+                f"Rows with no tokens or with hidden tags are left out: {len(left_out)}, from {left_out[0]} on."
+            )
+
+    def _named(self, sentence: TaggedSentence) -> TaggedSentence:
+        if not self.tag_names:
+            return sentence
+        tags = list(sentence.tags)
+        for index, tag in enumerate(tags):
+            if tag.isdecimal():
+                if int(tag) >= len(self.tag_names):
+                    raise UserError(
+                        f"{sentence.place(index)}: the tag {tag} has no name, as data.tag_names names only "
+                        f"0 to {len(self.tag_names) - 1}."
+                    )
+                tags[index] = self.tag_names[int(tag)]
+        return replace(sentence, tags=tags)
+
+
+def _strings(row: Row, column: str) -> list[str]:
+    values = row.values.get(column)
+    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
+        raise UserError(
+            f"{row.place}: {column!r} must be a list with a value for each token. Token lists are read from "
+            "JSON Lines and Parquet files."
+        )
+    return values

@@ -1,0 +1,185 @@
+"""The tagger: its loss, metrics and predictions."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence, unpack_sequence
+
+from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
+from nlp_lstm.data.buckets import EvaluationBuckets, map_in_buckets
+from nlp_lstm.data.conll import TaggedSentence
+from nlp_lstm.data.entities import allowed_pairs, find_entities
+from nlp_lstm.data.labels import Labels
+from nlp_lstm.data.tag_set import TagSet
+from nlp_lstm.data.tagged_sources import TaggedFormat
+from nlp_lstm.data.tokenizer import Tokenizer, check_texts
+from nlp_lstm.data.word_batches import EncodedSentences
+from nlp_lstm.data.word_splitter import Span, WordSplitter
+from nlp_lstm.errors import UserError
+from nlp_lstm.nn import CRF
+from nlp_lstm.tasks.base import Record, State, Step, Task
+from nlp_lstm.tasks.saved import TOKENIZER_FILE
+from nlp_lstm.tasks.tagging_metrics import count_entities, entity_metrics
+from nlp_lstm.tasks.tagging_network import TaggerNetwork, TaggerSettings
+
+CHARACTERS_FILE = "characters.json"
+_SPLITTER_FILE = "word_splitter.json"
+
+
+@dataclass(frozen=True)
+class Vocabularies:
+    """All that a tagger fits on its training data, apart from weights."""
+
+    tokenizer: Tokenizer
+    characters: Tokenizer
+    splitter: WordSplitter
+    tags: TagSet
+
+    def encode(self, sentences: Sequence[TaggedSentence]) -> EncodedSentences:
+        words, tags = [each.words for each in sentences], [self.tags.encode(each) for each in sentences]
+        return EncodedSentences(words, self.tokenizer, self.characters, tags)
+
+
+@dataclass(frozen=True)
+class _SplitText:
+    text: str
+    spans: list[Span]
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    @property
+    def words(self) -> list[str]:
+        return [self.text[start:end] for start, end in self.spans]
+
+
+class Tagger(Task):
+    name = "tagging"
+
+    def __init__(
+        self,
+        vocabularies: Vocabularies,
+        settings: TaggerSettings,
+        file_format: TaggedFormat,
+        orthogonal: bool = True,
+    ) -> None:
+        super().__init__()
+        self.vocabularies, self.settings, self.file_format = vocabularies, settings, file_format
+        self.tags = tags = vocabularies.tags
+        sizes = len(vocabularies.tokenizer), len(vocabularies.characters), len(tags.labels)
+        self.network = TaggerNetwork(*sizes, settings, orthogonal)
+        self.crf = None
+        if settings.output == "crf" or (settings.output == "auto" and tags.scheme):
+            allowed = torch.tensor(allowed_pairs(tags.labels.names, tags.scheme)) if tags.scheme else None
+            self.crf = CRF(len(tags.labels), allowed)
+        self.selection = ("f1" if tags.scheme else "accuracy", "max")
+
+    def step(self, batch: Batch, state: State) -> Step:
+        scores, tags = self.network(batch), batch.tensors["tags"]
+        if self.crf is None:
+            loss = torch.nn.functional.cross_entropy(scores.data, tags, reduction="sum")
+        else:
+            loss = self.crf.loss(scores, tags)
+        totals = {"loss": loss.detach(), "count": tags.new_full((), len(tags))}
+        if not self.training:
+            predicted = self._decode(scores)
+            totals["right"] = (predicted == tags).sum()
+            if self.tags.scheme:
+                true, found = (self._sentences(ids, scores.batch_sizes) for ids in (tags, predicted))
+                totals["entities"] = count_entities(true, found, self.tags.entity_types)
+        return Step(loss, totals)
+
+    def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, float]:
+        count = float(totals["count"])
+        metrics = {"loss": float(totals["loss"]) / count, "accuracy": float(totals["right"]) / count}
+        if self.tags.scheme:
+            metrics |= entity_metrics(totals["entities"], self.tags.entity_types)
+        return metrics
+
+    def _decode(self, scores: PackedSequence) -> Tensor:
+        return scores.data.argmax(1) if self.crf is None else self.crf.decode(scores)
+
+    def _sentences(self, ids: Tensor, batch_sizes: Tensor) -> list[list[str]]:
+        """The names of packed tags [N], sentence by sentence."""
+        names = self.tags.labels.names
+        rows = unpack_sequence(PackedSequence(ids.cpu(), batch_sizes))
+        return [[names[index] for index in row.tolist()] for row in rows]
+
+    def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
+        sentences = self.file_format.read_files(files, encoding)
+        if not sentences:
+            raise UserError(f"There are no tagged sentences in {', '.join(map(str, files))}.")
+        encoded = self.vocabularies.encode(sentences)
+        return EvaluationBuckets(encoded.lengths, encoded.collate, batch_size, Shard())
+
+    def predict(self, inputs: Iterable[str | Sequence[str]], batch_size: int) -> Iterator[Record]:
+        """Each input is a text, or a list of words, which stands for those words with a space between each."""
+        return map_in_buckets(inputs, batch_size, lambda pool: list(map(self._split, pool)), self._tag)
+
+    def _split(self, text: str | Sequence[str]) -> _SplitText:
+        if not isinstance(text, list | tuple):
+            check_texts([text])
+            return _SplitText(str(text), self.vocabularies.splitter.split(str(text)))
+        check_texts(text)
+        starts = accumulate((len(word) + 1 for word in text), initial=0)
+        return _SplitText(
+            " ".join(text), [(at, at + len(word)) for word, at in zip(text, starts, strict=False)]
+        )
+
+    def _tag(self, texts: list[_SplitText]) -> Iterator[Record]:
+        """`texts` come longest first, so the blank ones are last."""
+        sentences, tags = [text.words for text in texts if text], []
+        if sentences:
+            encoded = EncodedSentences(sentences, self.vocabularies.tokenizer, self.vocabularies.characters)
+            with self.evaluating():
+                scores = self.network(encoded.collate(np.arange(len(sentences)), Shard()).to(self.device))
+                tags = self._sentences(self._decode(scores), scores.batch_sizes)
+        for index, text in enumerate(texts):
+            yield self._record(text, tags[index] if text else [])
+
+    def _record(self, text: _SplitText, tags: list[str]) -> Record:
+        record: Record = {"tokens": text.words, "tags": tags, "offsets": [list(span) for span in text.spans]}
+        if self.tags.scheme:
+            record["entities"] = []
+            for kind, first, after in find_entities(tags):
+                start, end = text.spans[first][0], text.spans[after - 1][1]
+                record["entities"].append(
+                    {"type": kind, "text": text.text[start:end], "start": start, "end": end}
+                )
+        return record
+
+    def save_assets(self, folder: Path) -> dict[str, Any]:
+        fitted = self.vocabularies
+        fitted.tokenizer.save(folder / TOKENIZER_FILE)
+        fitted.characters.save(folder / CHARACTERS_FILE)
+        fitted.tags.labels.save(folder)
+        (folder / _SPLITTER_FILE).write_text(json.dumps(asdict(fitted.splitter)), encoding="utf-8")
+        return {
+            "tokenizer": fitted.tokenizer.kind,
+            "scheme": fitted.tags.scheme,
+            "format": asdict(self.file_format),
+            "model": {**self.settings.portable(), "output": "softmax" if self.crf is None else "crf"},
+        }
+
+    @classmethod
+    def from_assets(cls, folder: Path, settings: Mapping[str, Any]) -> Self:
+        path = folder / _SPLITTER_FILE
+        try:
+            splitter = WordSplitter(**json.loads(path.read_text(encoding="utf-8")))
+        except (OSError, TypeError, ValueError) as error:
+            raise UserError(f"{path} is missing or damaged: {error}") from error
+        vocabularies = Vocabularies(
+            Tokenizer.load(settings["tokenizer"], folder / TOKENIZER_FILE),
+            Tokenizer.load("char", folder / CHARACTERS_FILE),
+            splitter,
+            TagSet(Labels.load(folder), settings["scheme"]),
+        )
+        model, file_format = TaggerSettings(**settings["model"]), TaggedFormat(**settings["format"])
+        return cls(vocabularies, model, file_format, orthogonal=False)

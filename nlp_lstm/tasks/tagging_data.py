@@ -1,0 +1,188 @@
+"""A tagger's data for one run."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+from nlp_lstm.checks import check_flag, check_integer
+from nlp_lstm.data.batch import EvaluationBatches, Shard, TrainingBatches
+from nlp_lstm.data.buckets import EvaluationBuckets, TrainingBuckets
+from nlp_lstm.data.conll import Column, TaggedSentence
+from nlp_lstm.data.download import download
+from nlp_lstm.data.hub import HubDataset
+from nlp_lstm.data.labels import Labels
+from nlp_lstm.data.split import hold_out
+from nlp_lstm.data.tables import hub_table
+from nlp_lstm.data.tag_set import TagSet
+from nlp_lstm.data.tagged_sources import TaggedFormat
+from nlp_lstm.data.tagging_demo import generate_sentences
+from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
+from nlp_lstm.data.text_sources import Paths, Preset
+from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
+from nlp_lstm.data.word_batches import EncodedSentences
+from nlp_lstm.data.word_splitter import WordSplitter
+from nlp_lstm.errors import UserError
+from nlp_lstm.tasks.start import Start
+from nlp_lstm.tasks.tagging import CHARACTERS_FILE, Tagger, Vocabularies
+from nlp_lstm.tasks.tagging_network import TaggerSettings
+
+_log = logging.getLogger(__name__)
+
+# Characters seen once become the unknown one, which is how the model learns to expect it.
+_CHARACTERS = TokenizerSettings("char", min_frequency=2)
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    vocabularies: Vocabularies
+    splits: dict[str, EncodedSentences]
+    digests: dict[str, str]
+
+
+class TaggingData:
+    """The `TaskData` of `task=tagging`. Its arguments are the `data` settings of conf/task/tagging.yaml."""
+
+    def __init__(
+        self,
+        *,
+        tokenizer: Mapping[str, Any],
+        batch_size: int,
+        train: Paths | None = None,
+        val: Paths | None = None,
+        test: Paths | None = None,
+        hub: str | None = None,
+        hub_config: str | None = None,
+        text_column: Column = None,
+        label_column: Column = None,
+        tag_names: Sequence[str] | None = None,
+        entities: bool | None = None,
+        allow_unseen_tags: bool = False,
+        encoding: str = DEFAULT_ENCODING,
+        preset: Mapping[str, Any] | None = None,
+        pretrained_embeddings: str | None = None,
+        init_from: str | None = None,
+    ) -> None:
+        check_integer("data.batch_size", batch_size)
+        check_encoding(encoding)
+        check_flag("data.allow_unseen_tags", allow_unseen_tags)
+        if entities is not None:
+            check_flag("data.entities", entities)
+        named = dict(preset or {}) if train is None and hub is None else {}
+        preset_names = named.pop("tag_names", None)
+        self._paths = {"train": train, "val": val, "test": test}
+        self._preset = Preset(**named) if hub is None else Preset(hub=hub, hub_config=hub_config)
+        self._format = TaggedFormat(text_column, label_column, tag_names or preset_names)
+        self._start = Start(Tagger.name, pretrained_embeddings, init_from)
+        self._tokenizer_settings = TokenizerSettings(**tokenizer)
+        self._batch_size, self._encoding = batch_size, encoding
+        self._entities, self._allow_unseen_tags = entities, allow_unseen_tags
+
+    def prepare(self) -> None:
+        self.training_batches(Shard(), seed=0)
+
+    def build_model(self, **settings: Any) -> Tagger:
+        start, fitted = self._start, self._prepared.vocabularies
+        checked = TaggerSettings(**start.settings(settings, TaggerSettings.SHAPE))
+        if start.folder and start.continues and Labels.load(start.folder).names == fitted.tags.labels.names:
+            checked = replace(checked, output=start.saved_setting("output"))
+        model = Tagger(fitted, checked, self._format)
+        counts = self._prepared.splits["train"].token_counts(len(fitted.tokenizer))
+        of_tags = ("network.output.", "crf.")
+        start.initialise(model, model.network.encoder, fitted.tokenizer, counts, fitted.tags.labels, of_tags)
+        return model
+
+    def fingerprint(self) -> dict[str, str]:
+        return dict(self._prepared.digests)
+
+    def training_batches(self, shard: Shard, seed: int) -> TrainingBatches:
+        sentences = self._prepared.splits["train"]
+        return TrainingBuckets(sentences.lengths, sentences.collate, self._batch_size, shard, seed)
+
+    def evaluation_batches(self, split: Literal["val", "test"], shard: Shard) -> EvaluationBatches | None:
+        sentences = self._prepared.splits.get(split)
+        if sentences is None:
+            return None
+        return EvaluationBuckets(sentences.lengths, sentences.collate, self._batch_size, shard)
+
+    @cached_property
+    def _prepared(self) -> _Prepared:
+        splits = {split: sentences for split in self._paths if (sentences := self._read(split))}
+        if "train" not in splits:
+            raise UserError("The training data holds no tagged sentences.")
+        tags = self._fit_tags(splits)  # Before a part is split off, which may take a rare tag with it.
+        if "val" not in splits and self._paths["val"] != "none":
+            splits["train"], splits["val"] = _split_off_validation(splits["train"])
+        words = [sentence.words for sentence in splits["train"]]
+        texts = [" ".join(sentence) for sentence in words]
+        start = self._start
+        if start.folder and start.continues:
+            characters = Tokenizer.load("char", start.folder / CHARACTERS_FILE)
+        else:
+            characters = Tokenizer.fit(_CHARACTERS, texts)
+        tokenizer = start.fit_tokenizer(self._tokenizer_settings, texts)
+        fitted = Vocabularies(tokenizer, characters, WordSplitter.fit(words), tags)
+        digests = {
+            "tokenizer": tokenizer.digest(),
+            "characters": characters.digest(),
+            "tags": _digest([tags.labels.names, tags.scheme]),
+            **{f"{split} data": _digest([(x.words, x.tags) for x in splits[split]]) for split in splits},
+        }
+        return _Prepared(fitted, {split: fitted.encode(splits[split]) for split in splits}, digests)
+
+    def _read(self, split: str) -> list[TaggedSentence]:
+        paths, preset = self._paths[split], self._preset
+        if paths == "none":
+            return []
+        if paths is not None:
+            return self._format.read_files(paths if isinstance(paths, list) else [paths], self._encoding)
+        if preset.hub is not None:
+            table = hub_table(HubDataset(preset.hub, preset.hub_config), split)
+            return [] if table is None else list(self._format.read_rows(table))
+        if split in preset.downloads:
+            return self._format.read_files([download(**preset.downloads[split])], "utf-8")
+        return list(generate_sentences(split)) if preset.demo else []
+
+    def _fit_tags(self, splits: Mapping[str, list[TaggedSentence]]) -> TagSet:
+        everything = [sentence for sentences in splits.values() for sentence in sentences]
+        seen = everything if self._allow_unseen_tags else splits["train"]
+        tags = TagSet.fit(seen, self._entities, self._start.fit_labels)
+        rewritten = []
+        for sentence in everything:
+            try:
+                ids = tags.encode(sentence)
+            except UserError as error:
+                raise UserError(f"{error} To count it as a miss, set data.allow_unseen_tags=true.") from error
+            rewritten += [
+                sentence.place(index)
+                for index, tag in enumerate(sentence.tags)
+                if tag != tags.labels.names[ids[index]]
+            ]
+        if rewritten:
+            _log.info(
+                "Tags rewritten as valid %s for the same entities: %d, the first at %s.",
+                *(tags.scheme, len(rewritten), rewritten[0]),
+            )
+        if all(name.isdecimal() for name in tags.labels.names):
+            _log.info("The tags are numbers. If they stand for entity tags, name them with data.tag_names.")
+        return tags
+
+
+def _split_off_validation(
+    sentences: list[TaggedSentence],
+) -> tuple[list[TaggedSentence], list[TaggedSentence]]:
+    words = [tuple(sentence.words) for sentence in sentences]
+    kept, held = hold_out(words, list(map(len, words)))
+    if not held:
+        raise UserError(
+            "There are too few different sentences to split a validation part off. A blank line ends a "
+            "sentence. Give more, or data.val, or data.val=none."
+        )
+    return [sentences[index] for index in kept], [sentences[index] for index in held]
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
