@@ -6,11 +6,10 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import nlp_lstm
-from nlp_lstm.data.text_files import DEFAULT_ENCODING, decode_stream, read_text, split_lines
+from nlp_lstm.data.text_files import DEFAULT_ENCODING, decode_stream, split_lines
 from nlp_lstm.errors import UserError
 
 if TYPE_CHECKING:
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
 _EXAMPLES = """examples:
   nlp-lstm generate runs/my-run/model --prompt "Once upon a time"
   nlp-lstm predict runs/my-run/model lines.txt
+  nlp-lstm predict runs/my-run/model reviews.csv --text-column review
   nlp-lstm evaluate runs/my-run/model test.txt
 
 To train a model, see nlp-lstm-train --help."""
@@ -31,7 +31,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Pipes and files get UTF-8 in any locale, and each result as soon as it is ready.
         sys.stdout.reconfigure(encoding="utf-8", line_buffering=True)
     try:
-        command(nlp_lstm.load(options.pop("model"), options.pop("device")), **options)
+        model = nlp_lstm.load(options.pop("model"), options.pop("device"))
+        if columns := {
+            role: options.pop(role) for role in ("text_column", "label_column") if role in options
+        }:
+            model.use_columns(**columns)
+        command(model, **options)
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -51,12 +56,12 @@ def _generate(model: "Model", **options: Any) -> None:
 def _predict(model: "Model", file: str = "-", encoding: str = DEFAULT_ENCODING, **options: Any) -> None:
     if file == "-":
         assert isinstance(sys.stdin.buffer, io.BufferedIOBase)
-        text = decode_stream(sys.stdin.buffer, encoding, "standard input")
+        inputs = split_lines(decode_stream(sys.stdin.buffer, encoding, "standard input"))
         if sys.stdin.isatty():
             options["batch_size"] = 1  # Answer each line as it is typed.
     else:
-        text = read_text(Path(file).expanduser(), encoding)
-    for record in model.predict_lazily(split_lines(text), **options):
+        inputs = model.read_inputs(file, encoding=encoding)
+    for record in model.predict_lazily(inputs, **options):
         print(json.dumps(record, ensure_ascii=False))
 
 
@@ -91,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
     generate.add_argument("--top-p", type=float, metavar="P", help="draw from the likeliest that add up to P")
     generate.add_argument("--seed", type=int, metavar="S", help="the same seed gives the same text")
 
-    predict = add_command("predict", _predict, "write one line of JSON for every line of input")
+    predict = add_command("predict", _predict, "write one line of JSON for every line or row of input")
     predict.add_argument("file", metavar="FILE", nargs="?", default="-", help="default: standard input")
 
     evaluate = add_command("evaluate", _evaluate, "write the metrics on held-out data as JSON")
@@ -100,6 +105,8 @@ def _parser() -> argparse.ArgumentParser:
     for command in (predict, evaluate):
         command.add_argument("--batch-size", type=int, metavar="N", help="affects only speed and memory")
         command.add_argument("--encoding", help=f"of the input (default: {DEFAULT_ENCODING})")
+        command.add_argument("--text-column", metavar="NAME", help="of a table (default: as in training)")
+    evaluate.add_argument("--label-column", metavar="NAME", help="of a table (default: as in training)")
     return parser
 
 

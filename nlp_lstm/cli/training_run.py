@@ -18,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from nlp_lstm.errors import UserError
 from nlp_lstm.training.averaging import Averaging
-from nlp_lstm.training.console import format_number
+from nlp_lstm.training.console import format_number, headline
 from nlp_lstm.training.fit import Outcome, fit
 from nlp_lstm.training.health import Diverged
 from nlp_lstm.training.loggers import LoggerSettings
@@ -105,9 +105,17 @@ def _own_messages_only(level: int) -> Iterator[None]:
 
 
 def _report(outcome: Outcome) -> None:
-    width = max(map(len, outcome.metrics))
-    for name, value in outcome.metrics.items():
+    splits: dict[str, dict[str, float]] = {}
+    for key, value in outcome.metrics.items():
+        split, _, name = key.partition("/")
+        splits.setdefault(split, {})[name] = value
+    shown = {f"{split}/{name}": value for split in splits for name, value in headline(splits[split])}
+    width = max(map(len, shown))
+    for name, value in shown.items():
         print(f"{name:<{width}}  {format_number(value)}")
+    scored = "test" if "test" in splits else "val"
+    if scored in splits and (breakdown := outcome.model.breakdown(splits[scored])) is not None:
+        print(f"\nOn the {scored} split:\n{breakdown}")
     if (showcase := outcome.model.showcase()) is not None:
         print(f"\n{showcase}")
     model = str(outcome.folder.model)

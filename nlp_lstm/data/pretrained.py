@@ -79,9 +79,7 @@ class WordVectors:
         for number, line in self._lines():
             spare = line.count(" ") - self.size  # A few of GloVe's words hold spaces.
             if spare < 0:
-                raise UserError(
-                    f"{self._path}, line {number}: {self.size + spare} numbers, where the first has {self.size}."
-                )
+                raise UserError(f"{self._path}, line {number}: {self.size + spare} numbers, not {self.size}.")
             *word, numbers = line.split(" ", spare + 1)
             yield number, " ".join(word), numbers
 

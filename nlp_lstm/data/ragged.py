@@ -21,6 +21,11 @@ class Ragged:
         bounds = np.cumsum([0, *map(len, sequences)])
         return cls(np.fromiter(chain.from_iterable(sequences), np.int32, bounds[-1]), bounds)
 
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        lengths = np.concatenate([[0], *(part.lengths for part in parts)])
+        return cls(np.concatenate([part.values for part in parts]), lengths.cumsum())
+
     def __len__(self) -> int:
         return len(self.bounds) - 1
 

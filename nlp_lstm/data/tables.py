@@ -30,7 +30,9 @@ class Row:
     values: Mapping[str, Any]
 
     def text(self, column: str) -> str | None:
-        value = self.values.get(column)
+        if column not in self.values:
+            raise UserError(f"{self.place}: this row has no {column!r}. It has: {', '.join(self.values)}.")
+        value = self.values[column]
         if value is not None and not isinstance(value, str):
             raise UserError(f"{self.place}: {column!r} holds several values where one is expected.")
         return value
@@ -98,11 +100,12 @@ def _records(path: Path, encoding: str, dialect: Mapping[str, Any]) -> Iterator[
     """Each record, with the line on which it starts."""
     csv.field_size_limit(_LARGEST_FIELD)
     lines = (line.replace("\r", _MASKED_CR) + "\n" for line in split_lines(read_text(path, encoding)))
-    reader, line = csv.reader(lines, strict=True, **dialect), 1
+    reader, line, width = csv.reader(lines, strict=True, **dialect), 1, 0
     try:
         for fields in reader:
-            if fields:
-                yield line, [field.replace(_MASKED_CR, "\r") for field in fields]
+            width = width or len(fields)
+            if fields or width == 1:  # In a single column, a blank line is an empty value.
+                yield line, [field.replace(_MASKED_CR, "\r") for field in fields or [""]]
             line = reader.line_num + 1
     except csv.Error as error:
         raise _BadQuotes(

@@ -15,6 +15,11 @@ from nlp_lstm.data.text_files import find_files, read_text
 Paths = str | Path | Sequence[str | Path]
 
 
+def path_names(paths: Paths) -> list[str]:
+    # `str` also mends names that the configuration took for numbers.
+    return [str(path) for path in (paths if isinstance(paths, list | tuple) else [paths])]
+
+
 class TextSource(Protocol):
     """Running text. Its `str` names it in messages."""
 
@@ -29,8 +34,7 @@ class FileText:
     """Files and folders, one after another."""
 
     def __init__(self, paths: Paths, encoding: str) -> None:
-        # `str` also mends names that the configuration took for numbers.
-        self._names = [str(path) for path in (paths if isinstance(paths, list | tuple) else [paths])]
+        self._names = path_names(paths)
         self._files = find_files(self._names)
         self._encoding = encoding
 

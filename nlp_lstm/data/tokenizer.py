@@ -87,7 +87,7 @@ class Tokenizer:
 
     @classmethod
     def adopt(cls, path: Path) -> Self:
-        """Another model's `tokenizer.json` with the same ids, but with our line end as its only control token."""
+        """A Hub model's `tokenizer.json` with the same ids, but our line end as its only control token."""
         try:
             layout = json.loads(path.read_text(encoding="utf-8"))
             layout.update(added_tokens=[], post_processor=None, truncation=None, padding=None)

@@ -35,6 +35,14 @@ class Model:
             raise UserError("predict takes a list of inputs. For a single text, write predict([text]).")
         return self.task.predict(inputs, batch_size)
 
+    def read_inputs(self, file: str | Path, *, encoding: str = DEFAULT_ENCODING) -> Iterator[Any]:
+        """What the `predict` command finds in a file: its lines or, for a classifier, a table's texts."""
+        return self.task.read_for_prediction(Path(file).expanduser(), encoding)
+
+    def use_columns(self, text_column: str | None = None, label_column: str | None = None) -> None:
+        """Choose the columns for `read_inputs` and `evaluate`, where they differ from those of training."""
+        self.task.use_columns(text_column, label_column)
+
     def generate(
         self,
         prompt: str = "",

@@ -4,7 +4,9 @@ from nlp_lstm.kernels.softmax_loss import linear_cross_entropy, target_log_proba
 from nlp_lstm.nn.crf import CRF
 from nlp_lstm.nn.dropout import SequenceDropout
 from nlp_lstm.nn.embedding import TokenEmbedding
+from nlp_lstm.nn.pooling import Pooling
 from nlp_lstm.nn.recurrent import CELL_NAMES, GRU, LSTM, RNN, recurrent_layer
+from nlp_lstm.nn.self_attention import SelfAttention
 from nlp_lstm.nn.stack import RecurrentStack
 
 __all__ = [
@@ -13,7 +15,9 @@ __all__ = [
     "GRU",
     "LSTM",
     "RNN",
+    "Pooling",
     "RecurrentStack",
+    "SelfAttention",
     "SequenceDropout",
     "TokenEmbedding",
     "linear_cross_entropy",

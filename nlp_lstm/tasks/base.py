@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard, TrainingBatches
+from nlp_lstm.data.text_files import read_text, split_lines
+from nlp_lstm.errors import UserError
 
 # Recurrent state carried between batches. Rows are on axis 0 of every tensor.
 State = tuple[Tensor, ...]
@@ -63,7 +65,14 @@ class Task(nn.Module, ABC):
 
     @abstractmethod
     def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, float]:
-        """Figures from the totals of a whole split."""
+        """Figures from the totals of a whole split.
+
+        Those with a slash in their names, such as `f1/positive`, are details: saved, but not printed.
+        """
+
+    def breakdown(self, metrics: Mapping[str, float]) -> str | None:
+        """The details among one split's metrics, laid out for a person."""
+        return None
 
     @abstractmethod
     def predict(self, inputs: Iterable[Any], batch_size: int) -> Iterator[Record]:
@@ -72,6 +81,14 @@ class Task(nn.Module, ABC):
     @abstractmethod
     def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
         """A user's files as batches, cut exactly as a run cuts its own test split."""
+
+    def read_for_prediction(self, file: Path, encoding: str) -> Iterator[Any]:
+        """The inputs in a user's file."""
+        return split_lines(read_text(file, encoding))
+
+    def use_columns(self, text: str | None, label: str | None) -> None:
+        """Choose the columns of the tables that the two methods above read."""
+        raise UserError(f"A {self.name} model has no columns to choose.")
 
     def showcase(self) -> str | None:
         """Something for a person to read at the end of a run, such as a generated sample."""

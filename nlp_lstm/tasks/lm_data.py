@@ -9,10 +9,11 @@ import torch
 from nlp_lstm.checks import check_integer
 from nlp_lstm.data.batch import EvaluationBatches, Shard, TrainingBatches
 from nlp_lstm.data.corpus import Corpus, prepare_corpus
+from nlp_lstm.data.origin import Origin
 from nlp_lstm.data.sentences import TrainingSentences
 from nlp_lstm.data.streams import TrainingStreams
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
-from nlp_lstm.data.text_sources import FileText, Paths, Preset, TextSource
+from nlp_lstm.data.text_sources import FileText, Paths, TextSource
 from nlp_lstm.data.tokenizer import TokenizerSettings
 from nlp_lstm.errors import UserError
 from nlp_lstm.tasks.lm import LanguageModel, cut_for_evaluation
@@ -20,7 +21,6 @@ from nlp_lstm.tasks.lm_network import LanguageModelSettings
 from nlp_lstm.tasks.saved import load_weights
 from nlp_lstm.tasks.start import Start
 
-_NO_SPLIT = "none"
 # What a model that goes on training cannot change.
 _SHAPE = (
     *("embedding_size", "hidden_size", "num_layers", "cell", "layer_norm", "bidirectional"),
@@ -52,21 +52,8 @@ class LanguageModelData:
         check_integer("data.batch_size", batch_size)
         check_integer("data.bptt", bptt)
         check_encoding(encoding)
-        if train is not None and hub is not None:
-            raise UserError("Give data.train or data.hub, not both.")
-        if hub_config is not None and hub is None:
-            raise UserError("data.hub_config needs data.hub.")
-        if train == _NO_SPLIT or (train is None and hub is None and not preset):
-            raise UserError("There is no training text. Set data.train to a file or folder.")
-        self._paths = {"train": train, "val": val, "test": test}
-        for split, paths in self._paths.items():
-            if paths == "":  # As a path it would be the whole working folder.
-                raise UserError(f"data.{split} is empty. Set it to a file or folder.")
-        if hub is not None:
-            self._preset = Preset(hub=str(hub), hub_config=None if hub_config is None else str(hub_config))
-        else:
-            self._preset = Preset(**preset) if preset and train is None else Preset()
-        if text_column is not None and self._preset.hub is None:
+        self._origin = Origin(train, val, test, hub, hub_config, preset)
+        if text_column is not None and self._origin.preset.hub is None:
             raise UserError(
                 "data.text_column applies to data.hub. A language model reads files as plain text."
             )
@@ -82,14 +69,14 @@ class LanguageModelData:
     @cached_property
     def corpus(self) -> Corpus:
         sources: dict[str, TextSource] = {}
-        for split, paths in self._paths.items():
+        for split, paths in self._origin.paths.items():
             if paths is None:
-                if source := self._preset.source(split, self._text_column):
+                if source := self._origin.preset.source(split, self._text_column):
                     sources[split] = source
-            elif paths != _NO_SPLIT:
+            else:
                 sources[split] = FileText(paths, self._encoding)
         tokenizer = self._start.given_tokenizer or self._tokenizer_settings
-        return prepare_corpus(sources, tokenizer, validate=self._paths["val"] != _NO_SPLIT)
+        return prepare_corpus(sources, tokenizer, validate=self._origin.validates)
 
     def prepare(self) -> None:
         # Cutting the batches also refuses a text that is too short for them.

@@ -29,7 +29,7 @@ class Start:
     """A task's data holds one, made from `${model.pretrained_embeddings}` and `${model.init_from}`.
 
     It asks it for the tokenizer and labels, passes the `model` settings through `settings`, builds the model,
-    and has it filled by `initialise`. The model must save its settings as {"tokenizer": kind, "model": {...}}.
+    and has it filled by `initialise`. The model saves its settings as {"tokenizer": kind, "model": {...}}.
     """
 
     def __init__(self, task: str, pretrained_embeddings: object = None, init_from: object = None) -> None:

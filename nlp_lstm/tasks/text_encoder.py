@@ -56,7 +56,7 @@ class TextEncoderSettings:
 
 
 class TextEncoder(nn.Module):
-    """Its output has had no dropout. `extra_size` is the width of features that join each token's embedding."""
+    """Its output has had no dropout. `extra_size` is the width of the features that join the embeddings."""
 
     def __init__(
         self,

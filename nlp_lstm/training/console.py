@@ -17,6 +17,11 @@ def format_number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 and abs(value) < 1e9 else f"{value:.4g}"
 
 
+def headline(metrics: Mapping[str, float]) -> list[tuple[str, float]]:
+    """One split's metrics without the details, such as `f1/positive`."""
+    return [(name, value) for name, value in metrics.items() if "/" not in name]
+
+
 class Console:
     def __init__(self, plan: Plan, step: int, *, shows_progress: bool) -> None:
         self._plan = plan
@@ -44,7 +49,7 @@ class Console:
             self.say(f"{self._position(step)}: {figures}")
 
     def show_validation(self, step: int, metrics: Mapping[str, float], is_best: bool) -> None:
-        figures = ", ".join(f"{name} {format_number(value)}" for name, value in metrics.items())
+        figures = ", ".join(f"{name} {format_number(value)}" for name, value in headline(metrics))
         self.say(f"{self._position(step)}: validation {figures}{' (best)' if is_best else ''}")
 
     def close(self) -> None:

@@ -1,0 +1,5 @@
+# @package _global_
+# The classifier's demo: generated one-line reviews, with negation and contrast.
+data:
+  preset:
+    demo: reviews

@@ -1,0 +1,5 @@
+# @package _global_
+# The sentences of the Stanford Sentiment Treebank, in five classes (Socher et al. 2013).
+data:
+  preset:
+    hub: SetFit/sst5

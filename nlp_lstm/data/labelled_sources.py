@@ -1,0 +1,191 @@
+"""Where labelled texts come from: tables, a folder for each class, the Hub, or the generated demo."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from nlp_lstm.checks import check_choice
+from nlp_lstm.data.cache import file_digest
+from nlp_lstm.data.generated_reviews import generate_reviews
+from nlp_lstm.data.hub import HubDataset
+from nlp_lstm.data.origin import Origin
+from nlp_lstm.data.tables import HIDDEN, SUFFIXES, Table, hub_table, is_table, read_table
+from nlp_lstm.data.text_files import find_files, read_text
+from nlp_lstm.data.text_sources import Paths, path_names
+from nlp_lstm.errors import UserError
+
+_USUAL_TEXT = ("text", "sentence", "review", "content", "document", "tweet", "comment", "message", "body")
+# Where a data set has both of the first two, `label` is only the number of the class.
+_USUAL_LABEL = ("label_text", "label", "sentiment", "class", "category", "target", "polarity", "labels")
+
+
+class Example(NamedTuple):
+    text: str
+    label: str
+    # The file and line, for messages.
+    place: str
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns that a user chose. Without a choice, those of training come before the usual names."""
+
+    text: str | None = None
+    label: str | None = None
+    trained: "Columns | None" = None
+
+    def find_text(self, table: Table) -> str:
+        first = [self.trained.text] if self.trained and self.trained.text else []
+        return table.column(self.text, [*first, *_USUAL_TEXT], self._setting("text"))
+
+    def find_label(self, table: Table) -> str:
+        first = [self.trained.label] if self.trained and self.trained.label else []
+        return table.column(self.label, [*first, *_USUAL_LABEL], self._setting("label"))
+
+    def _setting(self, role: str) -> str:
+        return f"data.{role}_column" if self.trained is None else f"--{role}-column"
+
+
+@dataclass
+class Reading:
+    """The examples of one split, and a sentence about anything that is not among them."""
+
+    examples: list[Example] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class LabelledSource(Protocol):
+    """Its `str` names it in messages."""
+
+    def identity(self) -> object:
+        """A JSON value that changes whenever the examples do."""
+
+    def read(self, columns: Columns) -> Reading | None:
+        """None if the source turns out to lack this split."""
+
+
+class LabelledFiles:
+    """Tables, folders of tables, and folders that hold a folder of documents for each class."""
+
+    def __init__(self, paths: Paths, encoding: str) -> None:
+        self._names, self._encoding = path_names(paths), encoding
+        self._files = [(Path(name).expanduser(), find_files([name])) for name in self._names]
+
+    def __str__(self) -> str:
+        return ", ".join(self._names) or "an empty list of files"
+
+    def identity(self) -> object:
+        # Names count, as they give the format or the class.
+        files = [(str(file), file_digest(file)) for _, files in self._files for file in files]
+        return [self._encoding, self._names, files]
+
+    def read(self, columns: Columns) -> Reading:
+        reading = Reading()
+        for root, files in self._files:
+            documents = [file for file in files if not is_table(file) and root in file.parent.parents]
+            tables = [] if documents else [file for file in files if is_table(file) or file == root]
+            if not documents and not tables:
+                raise UserError(
+                    f"{root} holds neither tables ({', '.join(SUFFIXES)}) nor a folder for each class."
+                )
+            for file in documents:
+                text = "".join(read_text(file, self._encoding)).removesuffix("\n")
+                reading.examples.append(Example(text, file.relative_to(root).parts[0], str(file)))
+            for file in tables:
+                _read_rows(read_table(file, self._encoding), columns, reading)
+            if unread := sorted(set(files) - {*documents, *tables}):
+                kind = "documents in the folder of a class" if documents else "tables"
+                reading.notes.append(f"Files in {root} not read, as they are not {kind}: {_some(unread)}.")
+        return reading
+
+
+@dataclass(frozen=True)
+class LabelledHub:
+    dataset: HubDataset
+    split: str
+
+    def __str__(self) -> str:
+        return f"the {self.split} split of {self.dataset.name}"
+
+    def identity(self) -> object:
+        return [self.dataset.identity(), self.split]
+
+    def read(self, columns: Columns) -> Reading | None:
+        table = hub_table(self.dataset, self.split)
+        if table is None:
+            return None
+        reading = Reading()
+        _read_rows(table, columns, reading, hidden=self._hidden_labels(columns))
+        return reading
+
+    def _hidden_labels(self, columns: Columns) -> tuple[str, ...]:
+        """Where classes have no names, -1 is hidden unless it is one of those of training, as in -1, 0, 1."""
+        train = hub_table(self.dataset, "train")
+        assert train is not None
+        label = columns.find_label(train)
+        return (HIDDEN,) if any(row.values[label] == "-1" for row in train.rows) else (HIDDEN, "-1")
+
+
+@dataclass(frozen=True)
+class GeneratedReviews:
+    split: str
+
+    def __str__(self) -> str:
+        return "the generated reviews"
+
+    def identity(self) -> object:
+        return generate_reviews()[self.split]
+
+    def read(self, columns: Columns) -> Reading:
+        return Reading([Example(text, label, str(self)) for text, label in generate_reviews()[self.split]])
+
+
+def labelled_sources(origin: Origin, encoding: str) -> dict[str, LabelledSource]:
+    preset = origin.preset
+    dataset = None if preset.hub is None else HubDataset(preset.hub, preset.hub_config)
+    if preset.downloads:
+        raise UserError("This data preset is for another task: it has no labelled texts.")
+    sources: dict[str, LabelledSource] = {}
+    for split, paths in origin.paths.items():
+        if paths is not None:
+            sources[split] = LabelledFiles(paths, encoding)
+        elif dataset is not None:
+            sources[split] = LabelledHub(dataset, split)
+        elif preset.demo is not None:
+            check_choice("The demo of a classifier", preset.demo, ["reviews"])
+            sources[split] = GeneratedReviews(split)
+    return sources
+
+
+def read_texts(path: Path, encoding: str, columns: Columns) -> Iterator[str]:
+    """The text of every row of a table."""
+    table = read_table(path, encoding)
+    column = columns.find_text(table)
+    return (row.text(column) or "" for row in table.rows)
+
+
+def _read_rows(table: Table, columns: Columns, reading: Reading, hidden: tuple[str, ...] = (HIDDEN,)) -> None:
+    text_column, label_column = columns.find_text(table), columns.find_label(table)
+    if text_column == label_column:
+        raise UserError(f"{table.name}: the column {text_column!r} cannot be both the text and the label.")
+    empty = withheld = 0
+    for row in table.rows:
+        if not any(row.values.values()):
+            empty += 1
+            continue
+        label = (row.text(label_column) or "").strip()
+        if not label:
+            raise UserError(f"{row.place}: this row has no label in {label_column!r}. Add one, or remove it.")
+        if label in hidden:
+            withheld += 1
+        else:
+            reading.examples.append(Example(row.text(text_column) or "", label, row.place))
+    if empty:
+        reading.notes.append(f"Wholly empty rows skipped in {table.name}: {empty:,}.")
+    if withheld:
+        reading.notes.append(f"Rows with a hidden label (-1) left out of {table.name}: {withheld:,}.")
+
+
+def _some(files: list[Path]) -> str:
+    return ", ".join(file.name for file in files[:3]) + (f" and {len(files) - 3:,} more" if files[3:] else "")

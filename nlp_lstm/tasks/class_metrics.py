@@ -1,0 +1,47 @@
+"""A classifier's figures, from its confusion matrix."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+# With more classes the matrix would not fit a terminal.
+_MOST_COLUMNS = 10
+
+
+def confusion_matrix(true: Tensor, predicted: Tensor, classes: int) -> Tensor:
+    """Counts [true, predicted]. `bincount` would wait for a GPU."""
+    cells = true * classes + predicted
+    return cells.new_zeros(classes**2).index_add_(0, cells, torch.ones_like(cells)).view(classes, classes)
+
+
+def class_metrics(confusion: Tensor, names: Sequence[str]) -> dict[str, float]:
+    """`f1` is the mean over the classes that occur or are predicted. The matrix's empty cells are omitted."""
+    correct, support, predicted = confusion.diagonal(), confusion.sum(1), confusion.sum(0)
+    per_class = {
+        "precision": correct / predicted.clamp(min=1),
+        "recall": correct / support.clamp(min=1),
+        "f1": 2 * correct / (support + predicted).clamp(min=1),
+        "support": support,
+    }
+    metrics = {
+        "accuracy": float(correct.sum() / support.sum()),
+        "f1": float(per_class["f1"][support + predicted > 0].mean()),
+    }
+    for figure, values in per_class.items():
+        metrics.update(zip((f"{figure}/{name}" for name in names), values.tolist(), strict=True))
+    for row, column in torch.nonzero(confusion).tolist():
+        metrics[f"confusion/{names[row]}/{names[column]}"] = float(confusion[row, column])
+    return metrics
+
+
+def class_table(metrics: Mapping[str, float], names: Sequence[str]) -> str:
+    """`class_metrics` for a person: a row for each true class, with what its examples were taken for."""
+    columns = names if len(names) <= _MOST_COLUMNS else []
+    rows = [["", "precision", "recall", "f1", "support", *(f"as {name}" for name in columns)]]
+    for name in names:
+        shares = [f"{metrics[f'{figure}/{name}']:.3f}" for figure in ("precision", "recall", "f1")]
+        counts = [metrics[f"support/{name}"], *(metrics.get(f"confusion/{name}/{c}", 0) for c in columns)]
+        rows.append([name, *shares, *(f"{count:,.0f}" for count in counts)])
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows)

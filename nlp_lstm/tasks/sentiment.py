@@ -1,0 +1,174 @@
+"""The text classifier: its layers, loss, metrics and predictions."""
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import PackedSequence
+
+from nlp_lstm.checks import check_choice
+from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
+from nlp_lstm.data.buckets import EvaluationBuckets, map_in_buckets
+from nlp_lstm.data.labelled_sources import Columns, LabelledFiles, read_texts
+from nlp_lstm.data.labelled_texts import LabelledTexts, encode_texts
+from nlp_lstm.data.labels import Labels
+from nlp_lstm.data.ragged import Ragged
+from nlp_lstm.data.tables import is_table
+from nlp_lstm.data.tokenizer import Tokenizer
+from nlp_lstm.errors import UserError
+from nlp_lstm.nn.pooling import ATTENTIONS, POOLINGS, Pooling
+from nlp_lstm.nn.self_attention import SelfAttention
+from nlp_lstm.tasks.base import Record, State, Step, Task
+from nlp_lstm.tasks.class_metrics import class_metrics, class_table, confusion_matrix
+from nlp_lstm.tasks.saved import TOKENIZER_FILE
+from nlp_lstm.tasks.text_encoder import TextEncoder, TextEncoderSettings
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ClassifierSettings(TextEncoderSettings):
+    """The `model` settings, which conf/task/sentiment.yaml explains and gives its defaults for training."""
+
+    SHAPE: ClassVar = (*TextEncoderSettings.SHAPE, "pooling", "attention", "self_attention", "heads")
+
+    pooling: str = "max"
+    attention: str = "additive"
+    self_attention: bool = False
+    heads: int = 4
+    label_smoothing: float = 0.0
+    adversarial: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("model.pooling", self.pooling, POOLINGS)
+        check_choice("model.attention", self.attention, ATTENTIONS)
+        width = self.hidden_size * (1 + self.bidirectional)
+        if self.self_attention and width % self.heads:
+            raise UserError(f"model.heads must divide the width of the recurrent output, which is {width}.")
+
+
+class Classifier(Task):
+    name = "sentiment"
+    selection = ("f1", "max")
+    class_weights: Tensor
+
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        labels: Labels,
+        settings: ClassifierSettings,
+        columns: Columns = Columns(),  # noqa: B008 (it is frozen)
+        max_tokens: int | None = None,
+        orthogonal: bool = True,
+    ) -> None:
+        super().__init__()
+        self.tokenizer, self.labels, self.settings, self.max_tokens = tokenizer, labels, settings, max_tokens
+        self._trained_columns = columns
+        self._columns = Columns(trained=columns)
+        self.encoder = TextEncoder(len(tokenizer), settings, orthogonal=orthogonal)
+        width = self.encoder.output_size
+        self.self_attention = (
+            SelfAttention(width, settings.heads, settings.dropout)
+            if settings.self_attention
+            else nn.Identity()
+        )
+        self.pooling = Pooling(settings.pooling, width, settings.bidirectional, settings.attention)
+        self.dropout = nn.Dropout(settings.dropout)
+        self.output = nn.Linear(width, len(labels))
+        self.register_buffer("class_weights", torch.ones(len(labels)), persistent=False)
+
+    def forward(self, tokens: Tensor, batch_sizes: Tensor) -> Tensor:
+        """Logits [B, classes] for packed tokens [N]."""
+        return self._classify(self.encoder.embed(tokens), batch_sizes)
+
+    def _classify(self, embedded: Tensor, batch_sizes: Tensor) -> Tensor:
+        features = self.self_attention(self.encoder.read(PackedSequence(embedded, batch_sizes)))
+        return self.output(self.dropout(self.pooling(features)))
+
+    def step(self, batch: Batch, state: State) -> Step:
+        labels = batch.tensors["labels"]
+        logits = self(batch.tensors["tokens"], batch.host["batch_sizes"])
+        loss = functional.cross_entropy(logits.detach(), labels, reduction="sum")
+        totals = {"loss": loss, "count": labels.new_full((), len(labels))}
+        if self.training:
+            return Step(self._objective(logits, labels), totals)
+        totals["confusion"] = confusion_matrix(labels, logits.argmax(1), len(self.labels))
+        totals["truncated"] = batch.tensors["truncated"].sum()
+        return Step(loss, totals)
+
+    def _objective(self, logits: Tensor, labels: Tensor) -> Tensor:
+        smoothing = self.settings.label_smoothing
+        losses = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
+        return (losses * self.class_weights[labels]).sum()
+
+    def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, float]:
+        return {
+            "loss": float(totals["loss"] / totals["count"]),
+            **({} if self.max_tokens is None else {"truncated": float(totals["truncated"])}),
+            **class_metrics(totals["confusion"], self.labels.names),
+        }
+
+    def breakdown(self, metrics: Mapping[str, float]) -> str:
+        return class_table(metrics, self.labels.names)
+
+    def use_columns(self, text: str | None, label: str | None) -> None:
+        self._columns = replace(self._columns, text=text, label=label)
+
+    def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
+        source = LabelledFiles(list(files), encoding)
+        reading = source.read(self._columns)
+        for note in reading.notes:
+            _log.warning("%s", note)
+        if not reading.examples:
+            raise UserError(f"There are no labelled rows in {source}.")
+        split = LabelledTexts.encode(reading.examples, self.tokenizer, self.labels, self.max_tokens)
+        return EvaluationBuckets(split.texts.lengths, split.collate, batch_size, Shard())
+
+    def read_for_prediction(self, file: Path, encoding: str) -> Iterator[Any]:
+        if is_table(file) or self._columns.text is not None:
+            return read_texts(file, encoding, self._columns)
+        return super().read_for_prediction(file, encoding)
+
+    def predict(self, inputs: Iterable[str], batch_size: int) -> Iterator[Record]:
+        return map_in_buckets(
+            inputs, batch_size, lambda texts: encode_texts(self.tokenizer, texts), self._predict_batch
+        )
+
+    def _predict_batch(self, texts: list[list[int]]) -> Iterator[Record]:
+        names, limit = self.labels.names, self.max_tokens
+        tokens, batch_sizes = Ragged.of([ids[:limit] for ids in texts]).pack(np.arange(len(texts)))
+        with self.evaluating():
+            probabilities = self(tokens.to(self.device), batch_sizes).cpu().softmax(1)
+        for ids, best, row in zip(
+            texts, probabilities.argmax(1).tolist(), probabilities.tolist(), strict=True
+        ):
+            record: Record = {"label": names[best], "probabilities": dict(zip(names, row, strict=True))}
+            yield record if limit is None else {**record, "truncated": len(ids) > limit}
+
+    def save_assets(self, folder: Path) -> dict[str, Any]:
+        self.tokenizer.save(folder / TOKENIZER_FILE)
+        self.labels.save(folder)
+        return {
+            "tokenizer": self.tokenizer.kind,
+            "model": self.settings.portable(),
+            "columns": {"text": self._trained_columns.text, "label": self._trained_columns.label},
+            "max_tokens": self.max_tokens,
+        }
+
+    @classmethod
+    def from_assets(cls, folder: Path, settings: Mapping[str, Any]) -> Self:
+        return cls(
+            Tokenizer.load(settings["tokenizer"], folder / TOKENIZER_FILE),
+            Labels.load(folder),
+            ClassifierSettings(**settings["model"]),
+            Columns(**settings["columns"]),
+            settings["max_tokens"],
+            orthogonal=False,  # Such weights are slow to draw, and these are about to be replaced.
+        )

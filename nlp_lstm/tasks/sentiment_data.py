@@ -1,0 +1,215 @@
+"""A text classifier's data for one run."""
+
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from nlp_lstm.checks import check_integer, check_number
+from nlp_lstm.data.batch import EvaluationBatches, Shard, TrainingBatches
+from nlp_lstm.data.buckets import EvaluationBuckets, TrainingBuckets
+from nlp_lstm.data.cache import cached_folder, file_digest
+from nlp_lstm.data.labelled_sources import Columns, Example, LabelledSource, labelled_sources
+from nlp_lstm.data.labelled_texts import LabelledTexts
+from nlp_lstm.data.labels import LABELS_FILE, Labels
+from nlp_lstm.data.origin import Origin
+from nlp_lstm.data.split import hold_out
+from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
+from nlp_lstm.data.text_sources import Paths
+from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
+from nlp_lstm.errors import UserError
+from nlp_lstm.tasks.saved import TOKENIZER_FILE
+from nlp_lstm.tasks.sentiment import Classifier, ClassifierSettings
+from nlp_lstm.tasks.start import Start
+
+_log = logging.getLogger(__name__)
+
+# Raise it whenever the same files and settings would give other examples.
+_CACHE_VERSION = 1
+# Each evaluation batch makes a confusion matrix, and a column with more values is rarely the label.
+_MOST_CLASSES = 2000
+
+
+@dataclass(frozen=True)
+class Prepared:
+    tokenizer: Tokenizer
+    labels: Labels
+    splits: dict[str, LabelledTexts]
+    # What every run should say about this data.
+    notes: list[str]
+    digests: dict[str, str]
+
+
+class ClassifierData:
+    """The `TaskData` of `task=sentiment`. Its arguments are the `data` settings of that task."""
+
+    def __init__(
+        self,
+        *,
+        tokenizer: Mapping[str, Any],
+        batch_size: int,
+        train: Paths | None = None,
+        val: Paths | None = None,
+        test: Paths | None = None,
+        hub: str | None = None,
+        hub_config: str | None = None,
+        text_column: str | None = None,
+        label_column: str | None = None,
+        max_tokens: int | None = None,
+        encoding: str = DEFAULT_ENCODING,
+        preset: Mapping[str, Any] | None = None,
+        pretrained_embeddings: str | None = None,
+        init_from: str | None = None,
+    ) -> None:
+        check_integer("data.batch_size", batch_size)
+        if max_tokens is not None:
+            check_integer("data.max_tokens", max_tokens)
+        check_encoding(encoding)
+        self._origin = Origin(train, val, test, hub, hub_config, preset)
+        self._columns = Columns(
+            *(None if name is None else str(name) for name in (text_column, label_column))
+        )
+        self._tokenizer_settings = TokenizerSettings(**tokenizer)
+        self._start = Start(Classifier.name, pretrained_embeddings, init_from)
+        self._batch_size, self._max_tokens, self._encoding = batch_size, max_tokens, encoding
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        sources = labelled_sources(self._origin, self._encoding)
+        key = [
+            _CACHE_VERSION,
+            {split: source.identity() for split, source in sources.items()},
+            *(asdict(self._columns), asdict(self._tokenizer_settings), self._start.identity()),
+            *(self._max_tokens, self._origin.validates),
+        ]
+        folder = cached_folder("labelled", key, lambda staging: self._build(staging, sources))
+        try:
+            index = json.loads((folder / "index.json").read_text())
+            return Prepared(
+                Tokenizer.load(index["tokenizer"], folder / TOKENIZER_FILE),
+                Labels.load(folder),
+                {split: LabelledTexts.load(folder / split) for split in index["splits"]},
+                index["notes"],
+                index["digests"],
+            )
+        except (OSError, ValueError, EOFError) as error:
+            raise UserError(f"The cached data in {folder} is damaged. Delete that folder: {error}") from error
+
+    def prepare(self) -> None:
+        prepared = self.prepared
+        sizes = ", ".join(f"{len(texts.labels):,} {split}" for split, texts in prepared.splits.items())
+        _log.info("Examples: %s. Labels: %s.", sizes, prepared.labels)
+        for note in prepared.notes:
+            _log.warning("%s", note)
+
+    def build_model(self, class_weights: object = None, **settings: Any) -> Classifier:
+        tokenizer, labels, train = (
+            self.prepared.tokenizer,
+            self.prepared.labels,
+            self.prepared.splits["train"],
+        )
+        checked = ClassifierSettings(**self._start.settings(settings, ClassifierSettings.SHAPE))
+        model = Classifier(tokenizer, labels, checked, self._columns, self._max_tokens)
+        sizes = np.bincount(train.labels, minlength=len(labels))
+        model.class_weights.copy_(torch.from_numpy(_class_weights(class_weights, labels, sizes)))
+        token_counts = np.bincount(train.texts.values, minlength=len(tokenizer))
+        self._start.initialise(model, model.encoder, tokenizer, token_counts, labels, ["output."])
+        return model
+
+    def fingerprint(self) -> dict[str, str]:
+        return dict(self.prepared.digests)
+
+    def training_batches(self, shard: Shard, seed: int) -> TrainingBatches:
+        train = self.prepared.splits["train"]
+        return TrainingBuckets(train.texts.lengths, train.collate, self._batch_size, shard, seed)
+
+    def evaluation_batches(self, split: Literal["val", "test"], shard: Shard) -> EvaluationBatches | None:
+        part = self.prepared.splits.get(split)
+        if part is None:
+            return None
+        return EvaluationBuckets(part.texts.lengths, part.collate, self._batch_size, shard)
+
+    def _build(self, folder: Path, sources: Mapping[str, LabelledSource]) -> None:
+        splits, notes = self._read(sources)
+        labels = self._start.fit_labels(example.label for example in splits["train"])
+        _check_classes(labels, splits["train"], sources["train"])
+        if self._origin.validates and "val" not in splits:
+            splits["train"], splits["val"] = _split(splits["train"], sources["train"])
+        texts = [example.text for example in splits["train"]]
+        tokenizer = self._start.fit_tokenizer(self._tokenizer_settings, texts)
+        tokenizer.save(folder / TOKENIZER_FILE)
+        labels.save(folder)
+        digests = {"tokenizer": tokenizer.digest(), "set of labels": file_digest(folder / LABELS_FILE)}
+        for split, examples in splits.items():
+            encoded = LabelledTexts.encode(examples, tokenizer, labels, self._max_tokens)
+            encoded.save(folder / split)
+            digests[f"{split} split"] = "".join(map(file_digest, sorted((folder / split).iterdir())))
+            if cut := encoded.truncated.sum():
+                notes.append(f"data.max_tokens cuts {cut:,} of the {len(examples):,} {split} texts.")
+        index = {"tokenizer": tokenizer.kind, "splits": list(splits), "notes": notes, "digests": digests}
+        (folder / "index.json").write_text(json.dumps(index))
+
+    def _read(self, sources: Mapping[str, LabelledSource]) -> tuple[dict[str, list[Example]], list[str]]:
+        splits, notes = {}, []
+        for split, source in sources.items():
+            if (reading := source.read(self._columns)) is None:
+                continue
+            notes += reading.notes
+            if reading.examples:
+                splits[split] = reading.examples
+            elif split == "train" or self._origin.paths[split] is not None:  # The Hub may hide a whole split.
+                raise UserError(" ".join([f"There are no labelled rows in {source}.", *reading.notes]))
+            if blank := [example.place for example in reading.examples if not example.text.strip()]:
+                notes.append(f"Blank texts kept in {source}: {len(blank):,}. The first is {blank[0]}.")
+        return splits, notes
+
+
+def _check_classes(labels: Labels, examples: list[Example], source: LabelledSource) -> None:
+    if len(labels) == 1:
+        raise UserError(
+            f"Every example, from {examples[0].place} to {examples[-1].place}, has the label {labels}. "
+            "A classifier needs at least two classes."
+        )
+    if len(labels) > _MOST_CLASSES:
+        raise UserError(
+            f"There are {len(labels):,} different labels in {source}, and at most {_MOST_CLASSES:,} classes "
+            "are allowed. Is data.label_column the right column?"
+        )
+
+
+def _split(examples: list[Example], source: LabelledSource) -> tuple[list[Example], list[Example]]:
+    """Texts that differ only in case or spacing count as identical. Words stand in for tokens."""
+    keys = [" ".join(example.text.casefold().split()) for example in examples]
+    kept, held = hold_out(keys, [key.count(" ") + 1 for key in keys], [example.label for example in examples])
+    if not held:
+        raise UserError(
+            f"There are too few different texts of each label in {source} to split a validation part off. "
+            "Give more, or data.val, or data.val=none."
+        )
+    return [examples[index] for index in kept], [examples[index] for index in held]
+
+
+def _class_weights(setting: object, labels: Labels, sizes: np.ndarray) -> np.ndarray:
+    """Scaled so that the mean example weighs 1, which leaves the learning rate its meaning."""
+    weights = np.ones(len(labels))
+    if setting == "balanced":
+        weights /= np.maximum(sizes, 1)
+    elif isinstance(setting, Mapping):
+        for name, weight in setting.items():
+            check_number(f"The weight of {name!r} in model.class_weights", weight)
+            # The configuration reads the key `true` as a flag.
+            typed = str(name).lower() if isinstance(name, bool) and str(name) not in labels else str(name)
+            weights[labels.id(typed, "model.class_weights")] = weight
+    elif setting is not None:
+        raise UserError(
+            f"model.class_weights must be null, balanced or a mapping such as {{spam:3}}, not {setting!r}."
+        )
+    if not weights @ sizes:
+        raise UserError("model.class_weights gives every example a weight of 0.")
+    return weights * sizes.sum() / (weights @ sizes)
