@@ -3,11 +3,16 @@
 import os
 import random
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 import torch
 
 ROOT = Path(__file__).resolve().parent.parent
+
+if not torch.cuda.is_available():
+    # Triton's kernels then run on CPU tensors. It reads this when they are first imported.
+    os.environ["TRITON_INTERPRET"] = "1"
 
 
 def pytest_collection_modifyitems(items):
@@ -28,6 +33,27 @@ def private_folders(tmp_path_factory):
             patch.setenv(name, str(tmp_path_factory.mktemp("wandb")))
         patch.setenv("WANDB_ERROR_REPORTING", "false")
         yield
+
+
+class Target(NamedTuple):
+    backend: str
+    device: str
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(Target("numba", "cpu"), id="numba"),
+        pytest.param(Target("triton", "cpu"), id="interpreted"),
+        pytest.param(Target("triton", "cuda"), id="triton", marks=pytest.mark.gpu),
+    ]
+)
+def fused(request):
+    """Each fused backend, with the device for its tensors."""
+    if request.param.backend == "triton":
+        pytest.importorskip("triton")
+        if request.param.device == "cpu" and torch.cuda.is_available():
+            pytest.skip("Triton compiles for the GPU here")
+    return request.param
 
 
 @pytest.fixture(scope="session")
@@ -72,3 +98,10 @@ def train_command():
     from nlp_lstm.cli.train import main
 
     return lambda *arguments: main([str(argument) for argument in arguments], ROOT / "conf")
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)

@@ -30,17 +30,28 @@ class Engine(Protocol):
     def matmul(self, left: Tensor, right: Tensor, out: Tensor, accumulate: bool = False) -> Tensor:
         """`out` [M, P] = (`out` +) `left` [M, K] @ `right` [K, P], where `out` may be of a wider type."""
 
-    def map_rows(self, program: Program, tensors: Tensors, rows: int, directions: int, width: int) -> Tensors:
+    def map_rows(
+        self, program: Program, tensors: Tensors, rows: int, directions: int, width: int
+    ) -> Tensor | None:
         """Run the program on `rows` independent rows of each direction, and return its totals."""
 
     def sweep(
         self, program: Program, tensors: Tensors, layout: Layout, weight: Tensor, backward: bool
-    ) -> Tensors:
+    ) -> Tensor | None:
         """Run the time loop, and return the program's totals. Direction 1 goes from the last step to the first.
 
-        Forward, each step is "product" = "operand" @ `weight`.T and then the program, for `weight` [D, G * H, H].
+        Forward, each step is "product" = "operand" @ `weight`.T and then the program, for `weight` [D * G * H, H].
         Backward, the steps run in the opposite order, each the program and then "product" = "operand" @ `weight`.
         """
+
+
+def library_matmul(left: Tensor, right: Tensor, out: Tensor, accumulate: bool = False) -> Tensor:
+    """`Engine.matmul` on torch's own products."""
+    if left.dtype == out.dtype:
+        return torch.addmm(out, left, right, out=out) if accumulate else torch.mm(left, right, out=out)
+    if out.is_cuda:
+        return torch.addmm(out, left, right, out.dtype, beta=int(accumulate), out=out)
+    return out.add_(left @ right) if accumulate else out.copy_(left @ right)
 
 
 _MODULES = {"numba": "nlp_lstm.kernels.cpu.engine", "triton": "nlp_lstm.kernels.gpu.engine"}

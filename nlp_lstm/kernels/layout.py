@@ -42,7 +42,7 @@ class Layout:
     def offsets(self) -> Tensor:
         """[T + 1], on the device: where each step's rows start."""
         if self.batch_sizes is None:
-            return torch.arange(0, (self.steps + 1) * self.rows, self.rows, device=self.device)
+            return torch.arange(self.steps + 1, device=self.device).mul_(self.rows)
         offsets = torch.zeros(
             self.steps + 1, dtype=torch.int64, device="cpu", pin_memory=self.device.type == "cuda"
         )

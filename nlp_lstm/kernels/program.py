@@ -14,7 +14,7 @@ class Scope(Enum):
     TOKEN = "token"  # [N, D, ...]
     SEQUENCE = "sequence"  # [D, B, ...]: state, overwritten from step to step
     SHARED = "shared"  # [D, ...]: parameters
-    TOTAL = "total"  # [D, ...]: stores add up over all tokens; the backend allocates and returns these
+    TOTAL = "total"  # [D, ...]: a sum over all tokens. At most one; the backend allocates and returns it.
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,9 @@ class Program:
         self.scalar_stores = [store for store in outputs if store.buffer.is_scalar]
         self.symbols = _in_order([store.value for store in outputs])
         self.loads = [value for value in self.symbols if value.op == "load"]
-        self._read = [load.detail[0] for load in self.loads]
-        self.buffers: list[Buffer] = list(dict.fromkeys(self._read + [store.buffer for store in outputs]))
-        self.totals = [buffer for buffer in self.buffers if buffer.scope is Scope.TOTAL]
+        self.read = [load.detail[0] for load in self.loads]
+        self.buffers: list[Buffer] = list(dict.fromkeys(self.read + [store.buffer for store in outputs]))
+        self.totals = next((buffer for buffer in self.buffers if buffer.scope is Scope.TOTAL), None)
 
     @cached_property
     def listing(self) -> str:
@@ -82,7 +82,7 @@ class Program:
 
         def level(store: Store) -> int:
             # A buffer that is also read must keep its old values until the last pass.
-            return last if store.buffer in self._read else store.value.level
+            return last if store.buffer in self.read else store.value.level
 
         return [
             Pass(

@@ -7,8 +7,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from nlp_lstm.cells.step import NORM_EPSILON, Step
+from nlp_lstm.kernels.engine import compute_dtype
 from nlp_lstm.kernels.layout import Layout
 
+# One direction's "weight_ih", "weight_hh", the step's vectors and, in a projected LSTM, "weight_hr".
+Weights = Mapping[str, Tensor]
 # The gate activations, and the state as "cell" or "hidden", at every token: [N, D * H] each.
 Trace = dict[str, Tensor]
 
@@ -21,40 +24,43 @@ def _standardize(values: Sequence[Tensor]) -> Sequence[Tensor]:
 def recur(
     step: Step,
     layout: Layout,
-    projected: Tensor,
+    rows: Tensor,
     hidden: Tensor,
     memory: Tensor,
     mask: Tensor | None,
-    weights: Mapping[str, Tensor],
+    weights: Sequence[Weights],
     trace: Trace | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The output [N, D * H] and the final hidden state and memory, for the input projection [N, D * G * H].
+    """One layer over packed `rows` [N, I]: the output [N, D * H], and the final hidden state and memory.
 
-    The states and the recurrent dropout `mask` are [D, B, H]. `weights` holds "weight_hh", the step's vectors
-    and, for a projected LSTM, "weight_hr", each with a leading axis D. A given `trace` is filled in.
+    The states and the recurrent dropout `mask` are [D, B, H]. A given `trace` is filled in.
     """
     gates = len(step.cell.gates)
+
+    def project(values: Tensor, weight: Tensor) -> Tensor:
+        return functional.linear(values.to(weight.dtype), weight).to(memory.dtype)
+
     sequences, final_hidden, final_memory = [], [], []
-    for direction, inputs in enumerate(projected.chunk(len(hidden), -1)):
-        own = {name: weight[direction] for name, weight in weights.items()}
+    for direction, own in enumerate(weights):
         vectors = {name: own[name].to(memory.dtype).chunk(count) for name, count in step.vectors.items()}
         h, c = hidden[direction], memory[direction]
         order = slice(None, None, -1 if direction else 1)
         records = []
-        for x in inputs.to(memory.dtype).split(layout.sizes)[order]:
-            rows = len(x)
-            operand = h[:rows] if mask is None else h[:rows] * mask[direction, :rows]
-            r = functional.linear(operand.to(own["weight_hh"].dtype), own["weight_hh"]).to(memory.dtype)
-            new_h, new_c, activations = step(
-                x.chunk(gates, -1), r.chunk(gates, -1), c[:rows], vectors, _standardize
+        for x in project(rows, own["weight_ih"]).split(layout.sizes)[order]:
+            active = x.shape[0]
+            r = project(
+                h[:active] if mask is None else h[:active] * mask[direction, :active], own["weight_hh"]
+            )
+            new_h, new_c, opened = step(
+                x.chunk(gates, -1), r.chunk(gates, -1), c[:active], vectors, _standardize
             )
             if "weight_hr" in own:
-                new_h = functional.linear(new_h.to(own["weight_hr"].dtype), own["weight_hr"]).to(h.dtype)
-            h = new_h if rows == layout.rows else torch.cat([new_h, h[rows:]])
-            c = new_c if rows == layout.rows else torch.cat([new_c, c[rows:]])
+                new_h = project(new_h, own["weight_hr"])
+            h = new_h if active == layout.rows else torch.cat([new_h, h[active:]])
+            c = new_c if active == layout.rows else torch.cat([new_c, c[active:]])
             records.append({"hidden": new_h})
             if trace is not None:
-                records[-1] |= activations | ({"cell": new_c} if step.cell.has_cell_state else {})
+                records[-1] |= opened | ({"cell": new_c} if step.cell.has_cell_state else {})
         sequences.append(
             {name: torch.cat([record[name] for record in records[order]]) for name in records[0]}
         )
@@ -63,4 +69,4 @@ def recur(
     joined = {name: torch.cat([sequence[name] for sequence in sequences], -1) for name in sequences[0]}
     if trace is not None:
         trace.update(joined)
-    return joined["hidden"].to(projected.dtype), torch.stack(final_hidden), torch.stack(final_memory)
+    return joined["hidden"].to(compute_dtype(rows)), torch.stack(final_hidden), torch.stack(final_memory)

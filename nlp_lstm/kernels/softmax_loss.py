@@ -145,8 +145,8 @@ def _run(
             engine.matmul(logits, weight, d_hidden[rows])
         if d_weight is not None:
             engine.matmul(logits.T, hidden[rows], d_weight, accumulate=rows.start > 0)
-        if needs[2]:
-            d_bias = totals["d_bias"][0] if d_bias is None else d_bias + totals["d_bias"][0]
+        if totals is not None:
+            d_bias = totals[0] if d_bias is None else d_bias + totals[0]
     return losses, d_hidden, d_weight, d_bias
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from nlp_lstm.cells.step import NORM_EPSILON, Step
-from nlp_lstm.kernels.program import Buffer, Program, Scope, Store, stores
+from nlp_lstm.kernels.program import Buffer, Program, Scope, stores
 from nlp_lstm.kernels.symbols import Symbol, gradients, row_width, symbol, total
 
 TOKEN, SEQUENCE = Scope.TOKEN, Scope.SEQUENCE
@@ -83,8 +83,10 @@ class Backward:
     in_loop: Program
     # What no earlier step waits for, where a backend would rather do it for all tokens at once.
     after_loop: Program | None
-    # For each input of the step, the buffer that holds its gradient. Equal gradients share one.
-    buffer_of: dict[str, str]
+    # The buffer with the input projection's gradient: "d_recurrent" where the two are equal.
+    d_projected: str
+    # For each of the step's vectors, the slots of the totals that hold its gradient.
+    vector_slots: list[range]
 
 
 def _differentiate(step: Step, d_output: Symbol, d_memory: Symbol) -> dict[str, list[Symbol]]:
@@ -114,21 +116,21 @@ def backward_programs(step: Step, has_mask: bool, product_parts: int, defer: boo
         *stores("d_recurrent", TOKEN, grads["recurrent"]),
         *stores("operand", SEQUENCE, grads["recurrent"]),
     ]
+    defer = defer and bool(step.vectors or grads["projected"] != grads["recurrent"])
     if defer:
         in_loop += stores("d_step", TOKEN, [d_output, d_memory])
         grads = _differentiate(step, *Buffer("d_step", TOKEN, 2).load_all())
 
-    buffer_of = {"recurrent": "d_recurrent"}
-    others: list[Store] = []
-    for key, scope in {"projected": TOKEN, **dict.fromkeys(step.vectors, Scope.TOTAL)}.items():
-        twins = [
-            other
-            for other in buffer_of
-            if grads[other] == grads[key] and (other in step.vectors) == (key in step.vectors)
-        ]
-        buffer_of[key] = buffer_of[twins[0]] if twins else f"d_{key}"
-        if not twins:
-            others += stores(f"d_{key}", scope, grads[key])
-    if defer and others:
-        return Backward(Program(in_loop), Program(others), buffer_of)
-    return Backward(Program(in_loop + others), None, buffer_of)
+    d_projected = "d_recurrent" if grads["projected"] == grads["recurrent"] else "d_projected"
+    others = stores(d_projected, TOKEN, grads["projected"]) if d_projected != "d_recurrent" else []
+    summed: list[Symbol] = []
+    slots: dict[tuple[Symbol, ...], range] = {}
+    for name in step.vectors:
+        if tuple(grads[name]) not in slots:
+            slots[tuple(grads[name])] = range(len(summed), len(summed) + len(grads[name]))
+            summed += grads[name]
+    others += stores("d_vectors", Scope.TOTAL, summed)
+    vector_slots = [slots[tuple(grads[name])] for name in step.vectors]
+    if defer:
+        return Backward(Program(in_loop), Program(others), d_projected, vector_slots)
+    return Backward(Program(in_loop + others), None, d_projected, vector_slots)

@@ -9,15 +9,19 @@ from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.cells.equations import Cell
 from nlp_lstm.cells.step import Step
+from nlp_lstm.errors import UserError
 from nlp_lstm.kernels import fused, reference, vendor
 from nlp_lstm.kernels.engine import compute_dtype, engine_obstacle, load_engine, native_engine
 from nlp_lstm.kernels.layout import Layout
-from nlp_lstm.kernels.linear import linear
 from nlp_lstm.kernels.reference import Trace
 from nlp_lstm.nn.dropout import check_probability, drop_rows, dropout_mask
 
 BACKENDS = ("auto", "reference", "vendor", "numba", "triton")
 _TORCH_MODES = {"lstm": "LSTM", "gru": "GRU", "rnn_tanh": "RNN_TANH", "rnn_relu": "RNN_RELU"}
+
+
+class BackendError(UserError, RuntimeError):
+    """A backend was named that cannot serve the call."""
 
 
 class RecurrentStack(nn.RNNBase):
@@ -218,7 +222,7 @@ class RecurrentStack(nn.RNNBase):
     def _choose_backend(self, rows: Tensor) -> str:
         if self.backend != "auto":
             if obstacle := self._obstacle(self.backend, rows):
-                raise RuntimeError(f"backend={self.backend!r} cannot serve this call: {obstacle}")
+                raise BackendError(f"backend={self.backend!r} cannot serve this call: {obstacle}")
             return self.backend
         own = native_engine(rows.device)
         preferred = (own, "vendor", "reference") if rows.is_cpu else ("vendor", own, "reference")
@@ -226,10 +230,15 @@ class RecurrentStack(nn.RNNBase):
 
     def _layer_weights(self, layer: int) -> list[dict[str, Tensor]]:
         """Each direction's weights for one call, after weight dropout."""
-        names = self._shapes(layer)
-        directions = [
-            {name: getattr(self, name + suffix) for name in names} for suffix in self._suffixes(layer)
-        ]
+        directions: list[dict[str, Tensor]] = []
+        shapes = self._shapes(layer)
+        for suffix in self._suffixes(layer):
+            directions.append({name: getattr(self, name + suffix) for name in shapes})
+            for name, weight in directions[-1].items():
+                if weight.shape != shapes[name]:
+                    raise RuntimeError(
+                        f"{name}{suffix} must have the shape {shapes[name]}, not {tuple(weight.shape)}"
+                    )
         if self.training and self.weight_dropout:
             for weights in directions:
                 weight = weights["weight_hh"]
@@ -247,9 +256,8 @@ class RecurrentStack(nn.RNNBase):
         if backend == "vendor" and not sums and not (dropout and self.locked_dropout):
             return self._run_vendor(rows, layout, states, range(self.num_layers), dropout)
         finals = []
-        for layer, own_states in enumerate(
-            zip(*(state.chunk(self.num_layers) for state in states), strict=True)
-        ):
+        by_layer = zip(*(state.chunk(self.num_layers) for state in states), strict=True)
+        for layer, own_states in enumerate(by_layer if self.num_layers > 1 else [states]):
             if layer and dropout:
                 rows = drop_rows(rows, layout, dropout, self.locked_dropout)
             if backend == "vendor":
@@ -258,7 +266,8 @@ class RecurrentStack(nn.RNNBase):
                 rows, final = self._run_layer(backend, rows, layout, own_states, layer, traces)
             rows = torch.add(*rows.chunk(2, -1)) if sums else rows
             finals.append(final)
-        return rows, [torch.cat(parts).to(state.dtype) for state, *parts in zip(states, *finals, strict=True)]
+        joined = [torch.cat(parts) for parts in zip(*finals, strict=True)] if len(finals) > 1 else finals[0]
+        return rows, [final.to(state.dtype) for final, state in zip(joined, states, strict=True)]
 
     def _run_vendor(
         self, rows: Tensor, layout: Layout, states: Sequence[Tensor], layers: Sequence[int], dropout: float
@@ -289,28 +298,12 @@ class RecurrentStack(nn.RNNBase):
         layer: int,
         traces: list[Trace] | None,
     ) -> tuple[Tensor, list[Tensor]]:
-        directions = self._layer_weights(layer)
-        weights = {
-            name: torch.stack([each[name] for each in directions])
-            if self.bidirectional
-            else weight.unsqueeze(0)
-            for name, weight in directions[0].items()
-        }
         state_dtype = torch.promote_types(compute_dtype(rows), torch.float32)
         hidden, memory = states[0].to(state_dtype), states[-1].to(state_dtype)
         mask = None
         if self.training and self.recurrent_dropout:
             mask = dropout_mask(tuple(hidden.shape), self.recurrent_dropout, state_dtype, hidden.device)
-        project = nn.functional.linear if backend == "reference" else linear
-        arguments = (
-            self.step,
-            layout,
-            project(rows, weights.pop("weight_ih").flatten(0, 1)),
-            hidden,
-            memory,
-            mask,
-            weights,
-        )
+        arguments = (self.step, layout, rows, hidden, memory, mask, self._layer_weights(layer))
         if backend != "reference":
             output, *finals = fused.recur(load_engine(backend), *arguments)
         else:

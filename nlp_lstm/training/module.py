@@ -13,6 +13,7 @@ from nlp_lstm.data.batch import Shard
 from nlp_lstm.tasks.base import State, Task
 from nlp_lstm.training.checkpoint import Checkpoint
 from nlp_lstm.training.datamodule import Window
+from nlp_lstm.training.graphs import GraphedStep
 from nlp_lstm.training.plan import Plan, Progress
 from nlp_lstm.training.precision import choose_dtype
 from nlp_lstm.training.ranks import Ranks
@@ -49,6 +50,7 @@ class TaskModule(LightningModule):
             averaged=self.settings.averaging.enabled,
             distributed=self.ranks.shard.world_size > 1,
         )
+        self._run_step = GraphedStep(self.step)
         return self.step.optimizer
 
     def training_step(self, windows: list[Window]) -> None:
@@ -62,7 +64,7 @@ class TaskModule(LightningModule):
         self.step.lr.fill_(progress.lr)
         if settings.averaging.enabled:
             self.step.average_share.fill_(settings.averaging.share(progress.step, total))
-        self.carried = self.step(window, self.carried)
+        self.carried = self._run_step(window, self.carried)
         progress.step += 1
         progress.tokens += sum(batch.global_tokens for batch in window)
 

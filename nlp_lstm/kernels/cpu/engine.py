@@ -13,7 +13,8 @@ from nlp_lstm.kernels.cpu.lanes import LANES
 from nlp_lstm.kernels.cpu.rows import compile_row
 from nlp_lstm.kernels.cpu.team import available_workers, integers, launch
 from nlp_lstm.kernels.cpu.workspace import empty as empty
-from nlp_lstm.kernels.engine import Tensors
+from nlp_lstm.kernels.cpu.workspace import scratch
+from nlp_lstm.kernels.engine import Tensors, library_matmul
 from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.kernels.program import Program
 
@@ -25,6 +26,11 @@ _WORK_PER_THREAD = 40_000
 _WORK_PER_UNIT = 200
 # With fewer rows, packing the right matrix costs more than it saves.
 _FEWEST_ROWS_TO_PACK = 12
+_LEAST_OWN_PRODUCT = 1 << 20
+# The entries of a weight that stays in a core's own cache, and the sequences that let a worker go its own way.
+_CACHED_WEIGHT = 1 << 17
+_ROWS_FOR_CACHED_WEIGHT = 2
+_ROWS_FOR_ANY_WEIGHT = 16
 
 
 def operand_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -34,44 +40,55 @@ def operand_dtype(dtype: torch.dtype) -> torch.dtype:
 def matmul(left: Tensor, right: Tensor, out: Tensor, accumulate: bool = False) -> Tensor:
     (rows, depth), columns = left.shape, right.shape[1]
     fp32 = left.dtype == right.dtype == out.dtype == torch.float32
-    if _OWN_MATMUL and fp32 and rows >= _FEWEST_ROWS_TO_PACK and depth and columns:
-        if right.shape[0] != depth or out.shape != (rows, columns) or not out.is_contiguous():
-            raise ValueError(
-                f"cannot multiply {tuple(left.shape)} by {tuple(right.shape)} into {tuple(out.shape)}"
-            )
-        workers = available_workers(rows * depth * columns, 8 * _WORK_PER_THREAD)
-        scratch = empty((workers, products.MATMUL_SCRATCH), torch.float32, out.device)
-        sizes = [rows, depth, columns, accumulate, scratch.data_ptr(), out.data_ptr(), columns]
-        launch(
-            products.matmul,
-            workers,
-            [*sizes, left.data_ptr(), *left.stride(), right.data_ptr(), *right.stride()],
+    if not (
+        _OWN_MATMUL and fp32 and rows >= _FEWEST_ROWS_TO_PACK and rows * depth * columns >= _LEAST_OWN_PRODUCT
+    ):
+        return library_matmul(left, right, out, accumulate)
+    if right.shape[0] != depth or out.shape != (rows, columns) or not out.is_contiguous():
+        raise ValueError(
+            f"cannot multiply {tuple(left.shape)} by {tuple(right.shape)} into {tuple(out.shape)}"
         )
-        return out
-    if left.dtype == out.dtype:
-        return torch.addmm(out, left, right, beta=int(accumulate), out=out)
-    result = torch.mm(left, right, out=empty(out.shape, left.dtype, out.device))
-    return out.add_(result) if accumulate else out.copy_(result)
+    workers = available_workers(rows * depth * columns, 8 * _WORK_PER_THREAD)
+    sizes = [
+        rows,
+        depth,
+        columns,
+        accumulate,
+        scratch(workers * products.MATMUL_SCRATCH),
+        out.data_ptr(),
+        columns,
+    ]
+    launch(
+        products.matmul, workers, [*sizes, left.data_ptr(), *left.stride(), right.data_ptr(), *right.stride()]
+    )
+    return out
 
 
-def map_rows(program: Program, tensors: Tensors, rows: int, directions: int, width: int) -> Tensors:
+def map_rows(program: Program, tensors: Tensors, rows: int, directions: int, width: int) -> Tensor | None:
     workers = min(max(rows, 1), available_workers(rows * width * _WORK_PER_UNIT, 8 * _WORK_PER_THREAD))
     return _run(loops.map_rows, program, tensors, workers, (rows, directions, width))
 
 
-def sweep(program: Program, tensors: Tensors, layout: Layout, weight: Tensor, backward: bool) -> Tensors:
-    directions, gate_width, width = weight.shape
-    operand, product = tensors["operand"], tensors["product"]
+def sweep(
+    program: Program, tensors: Tensors, layout: Layout, weight: Tensor, backward: bool
+) -> Tensor | None:
+    operand, product, weight = tensors["operand"], tensors["product"], weight.float()
+    directions, width = operand.shape[0], weight.shape[1]
+    gate_width, shape = weight.shape[0] // directions, (layout.rows, directions, width)
     if layout.steps == 1 and not backward:
         # Generation: one step does not repay packing the weight.
-        for direction in range(directions):
-            matmul(operand[direction], weight[direction].T, product[direction])
-        return map_rows(program, tensors, layout.rows, directions, width)
+        for direction, own in enumerate(weight.chunk(directions)):
+            matmul(operand[direction], own.T, product[direction])
+        return map_rows(program, tensors, *shape)
     workers = available_workers(layout.rows * width * (gate_width + _WORK_PER_UNIT), _WORK_PER_THREAD)
-    packed = empty(((gate_width + LANES) * (width + LANES),), torch.float32, weight.device)
-    addresses = [tensor.data_ptr() for tensor in (weight, packed, operand, product)]
-    loop = [gate_width, layout.steps, layout.offsets.data_ptr(), backward, *addresses]
-    return _run(loops.sweep, program, tensors, workers, (layout.rows, directions, width), loop)
+    rows_each = layout.rows // workers
+    # Workers that own whole sequences never wait for each other, but each reads the whole weight at every step.
+    apart = rows_each >= (
+        _ROWS_FOR_CACHED_WEIGHT if gate_width * width <= _CACHED_WEIGHT else _ROWS_FOR_ANY_WEIGHT
+    )
+    addresses = [tensor.data_ptr() for tensor in (weight, operand, product)]
+    loop = [gate_width, layout.steps, layout.offsets.data_ptr(), backward, apart, *addresses]
+    return _run(loops.sweep, program, tensors, workers, shape, loop, (gate_width + LANES) * (width + LANES))
 
 
 def _run(
@@ -81,20 +98,19 @@ def _run(
     workers: int,
     shape: tuple[int, int, int],
     more: Sequence[int] = (),
-) -> Tensors:
+    shared_scratch: int = 0,
+) -> Tensor | None:
+    """The kernel's scratch memory holds each worker's floats for the row program, and then the shared ones."""
     _, directions, width = shape
-    cpu = torch.device("cpu")
-    totals = {
-        buffer.name: torch.zeros(workers, directions, buffer.slots * width, dtype=torch.float32, device=cpu)
-        for buffer in program.totals
-    }
-    buffers = {
-        buffer.name: (totals if buffer.name in totals else tensors)[buffer.name] for buffer in program.buffers
-    }
-    bfloat = tuple(name for name, tensor in buffers.items() if tensor.dtype == torch.bfloat16)
-    function, kept = compile_row(program, bfloat)
-    scratch = empty((workers, kept * (width + LANES)), torch.float32, cpu)
-    addresses = integers([buffers[buffer.name].data_ptr() for buffer in program.buffers])
-    row = [function.address, ctypes.addressof(addresses), scratch.data_ptr(), scratch.shape[1]]
+    totals = None
+    if program.totals:
+        totals = torch.zeros(
+            workers, directions, program.totals.slots * width, dtype=torch.float32, device="cpu"
+        )
+        tensors = {**tensors, program.totals.name: totals}
+    buffers = [tensors[buffer.name] for buffer in program.buffers]
+    function, kept = compile_row(program, tuple([tensor.dtype == torch.bfloat16 for tensor in buffers]))
+    addresses, each = integers([tensor.data_ptr() for tensor in buffers]), kept * -(-width // 16) * 16
+    row = [function.address, ctypes.addressof(addresses), scratch(workers * each + shared_scratch), each]
     launch(kernel, workers, [*row, *shape, *more])
-    return {name: total.sum(0) for name, total in totals.items()}
+    return None if totals is None else totals.sum(0)

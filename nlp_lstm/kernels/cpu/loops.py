@@ -37,57 +37,78 @@ def _call_row(_: Any, function: Any, args: Any) -> Any:
 
 @device_function
 def _run_rows(
-    arguments: Any, direction: int, first_token: int, count: int, worker: int, workers: int
+    arguments: Any, direction: int, first_token: int, own_rows: tuple[int, int], worker: int
 ) -> None:
-    """This worker's share of the first `count` sequences."""
     function, addresses, scratch, scratch_each, rows, directions, width = numba.carray(arguments, 7)
     total, own_scratch = worker * directions + direction, scratch + FLOAT * worker * scratch_each
-    first, stop = share(count, worker, workers)
-    for row in range(first, stop):
+    for row in range(own_rows[0], own_rows[1]):
         token, sequence = (first_token + row) * directions + direction, direction * rows + row
         _call_row(function, (addresses, token, sequence, direction, total, width, own_scratch))
 
 
 def map_rows(arguments: Any) -> None:
     rows, directions = arguments[4], arguments[5]
+    worker, workers = numba.int64(worker_number()), numba.int64(worker_count())
     for direction in range(directions):
-        _run_rows(arguments, direction, 0, rows, numba.int64(worker_number()), numba.int64(worker_count()))
+        _run_rows(arguments, direction, 0, share(rows, worker, workers), worker)
+
+
+@device_function
+def _sequences_holding(starts: Any, steps: int, tokens: int) -> int:
+    """How many of the first sequences it takes to hold so many tokens."""
+    sequences, held, length = 0, 0, steps
+    while held < tokens:
+        while starts[length] - starts[length - 1] <= sequences:
+            length -= 1
+        held += length
+        sequences += 1
+    return sequences
 
 
 def sweep(arguments: Any) -> None:
-    """Each worker keeps the same columns of the weight throughout, so they stay in its own cache."""
-    rows, directions, width, gate_width, steps, offsets, backward = numba.carray(arguments, 15)[4:11]
-    weights, packed, operands, products = numba.carray(arguments, 15)[11:]
+    """Workers that are `apart` each take whole sequences, with equal shares of the tokens.
+
+    Otherwise each keeps some columns of the weight, which stay in its own cache, and they meet twice a step.
+    """
+    scratch, scratch_each, rows, directions, width, gate_width = numba.carray(arguments, 15)[2:8]
+    steps, offsets, backward, apart, weights, operands, products = numba.carray(arguments, 15)[8:]
     worker, workers = numba.int64(worker_number()), numba.int64(worker_count())
     starts = integers_at(offsets)
     depth, columns = (gate_width, width) if backward else (width, gate_width)
     depth_stride, column_stride = (width, 1) if backward else (1, width)
-    parts = column_parts(rows, columns, workers)
-    first_column, column_stop = column_share(columns, worker % parts, parts)
-    own_columns, own_packed = column_stop - first_column, packed + FLOAT * depth * first_column
     depth_step = block_depth(depth)
+    parts = 1 if apart else column_parts(rows, columns, workers)
+    first_column, column_stop = column_share(columns, worker % parts, parts)
+    own_columns = column_stop - first_column
+    own_packed = scratch + FLOAT * (workers * scratch_each + depth * first_column)
+    first_token, token_stop = share(starts[steps], worker, workers)
+    own = _sequences_holding(starts, steps, first_token), _sequences_holding(starts, steps, token_stop)
 
     for direction in range(directions):
         weight = weights + FLOAT * (direction * gate_width * width + first_column * column_stride)
         operand = operands + FLOAT * direction * rows * depth
         product = products + FLOAT * (direction * rows * columns + first_column)
-        if worker < parts:
-            for k in range(0, depth, depth_step):
-                source, block = (
-                    weight + FLOAT * k * depth_stride,
-                    own_packed + FLOAT * k * padded(own_columns),
-                )
-                pack(source, depth_stride, column_stride, min(depth_step, depth - k), own_columns, block)
+        # Workers with the same columns share the packing.
+        for k in range(worker // parts * depth_step, depth, workers // parts * depth_step):
+            source, block = weight + FLOAT * k * depth_stride, own_packed + FLOAT * k * padded(own_columns)
+            pack(source, depth_stride, column_stride, min(depth_step, depth - k), own_columns, block)
         # Phases alternate between the product and the row program; the backward pass starts with the program.
         for phase in range(2 * steps):
-            if workers > 1:
+            if workers > 1 and (phase == 0 or not apart):
                 barrier()
             step = phase // 2 if direction == backward else steps - 1 - phase // 2
             count = starts[step + 1] - starts[step]
+            own_rows = min(own[0], count), min(own[1], count)
             if phase % 2 != backward:
-                _run_rows(arguments, direction, starts[step], count, worker, workers)
+                _run_rows(
+                    arguments,
+                    direction,
+                    starts[step],
+                    own_rows if apart else share(count, worker, workers),
+                    worker,
+                )
                 continue
-            first_row, row_stop = share(count, worker // parts, workers // parts)
+            first_row, row_stop = own_rows if apart else share(count, worker // parts, workers // parts)
             row_blocks = -(-(row_stop - first_row) // BLOCK_ROWS)
             for k in range(0, depth, depth_step):
                 block = own_packed + FLOAT * k * padded(own_columns)
@@ -95,6 +116,6 @@ def sweep(arguments: Any) -> None:
                     start, stop = share(row_stop - first_row, row_block, row_blocks)
                     row, shape = first_row + start, (stop - start, min(depth_step, depth - k), own_columns)
                     left, out = operand + FLOAT * (row * depth + k), product + FLOAT * row * columns
-                    multiply(left, depth, 1, block, out, columns, shape, k > 0)
+                    multiply(left, depth, block, out, columns, shape, k > 0)
         if workers > 1:
             barrier()

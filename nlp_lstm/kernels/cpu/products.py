@@ -7,6 +7,7 @@ registers. Addresses are integers, and strides count elements.
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -26,6 +27,9 @@ BLOCK_COLUMNS = 256 if LANES == 8 else 512
 # Scratch floats for one worker of `matmul`.
 MATMUL_SCRATCH = BLOCK_DEPTH * (BLOCK_COLUMNS + BLOCK_ROWS)
 _PREFETCH_FLOATS = 512
+
+# Rows, depth and columns.
+Shape = tuple[int, int, int]
 
 
 def _emit_tile(lanes: Lanes, rows: int, vectors: int, args: Any) -> None:
@@ -90,13 +94,19 @@ def _tile(_: Any, args: Any) -> Any:
     return types.void(types.UniTuple(types.int64, 10)), generate
 
 
-@intrinsic
-def _copy_vector(_: Any, source: Any, target: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        lanes = Lanes(builder)
-        lanes.store(lanes.pointer(args[1]), lanes.load(lanes.pointer(args[0])))
+def _copier(count: int) -> Any:
+    @intrinsic
+    def copy(_: Any, source: Any, target: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            source, target = (builder.inttoptr(address, ir.IntType(8).as_pointer()) for address in args)
+            cgutils.raw_memcpy(builder, target, source, INDEX(count), FLOAT)
 
-    return types.void(types.int64, types.int64), generate
+        return types.void(types.int64, types.int64), generate
+
+    return copy
+
+
+_copy_vector, _copy_tile_column = _copier(LANES), _copier(TILE_ROWS)
 
 
 @intrinsic
@@ -156,18 +166,11 @@ def pack(right: int, depth_stride: int, column_stride: int, depth: int, columns:
 
 @device_function
 def multiply(
-    left: int,
-    row_stride: int,
-    depth_stride: int,
-    packed: int,
-    out: int,
-    out_stride: int,
-    shape: tuple[int, int, int],
-    accumulate: bool,
+    left: int, stride: int, packed: int, out: int, out_stride: int, shape: Shape, accumulate: bool
 ) -> None:
-    """A block of rows times a packed block. `shape` is (rows, depth, columns)."""
+    """A block of contiguous rows times a packed block."""
     rows, depth, columns = shape
-    tiles = -(-rows // TILE_ROWS)
+    tiles, add = -(-rows // TILE_ROWS), numba.int64(accumulate)
     # Tiles of nearly equal height: a low one cannot hide the latency of its additions.
     height, taller = divmod(rows, tiles)
     for column in range(0, columns, PANEL):
@@ -175,10 +178,53 @@ def multiply(
         row = 0
         for tile in range(tiles):
             count = height + (tile < taller)
-            source, target = left + FLOAT * row * row_stride, out + FLOAT * (row * out_stride + column)
-            add = numba.int64(accumulate)
-            _tile((source, row_stride, depth_stride, panel, depth, target, out_stride, count, width, add))
+            source, target = left + FLOAT * row * stride, out + FLOAT * (row * out_stride + column)
+            _tile((source, stride, 1, panel, depth, target, out_stride, count, width, add))
             row += count
+
+
+@device_function
+def _gather_tiles(
+    left: int, row_stride: int, depth_stride: int, rows: int, depth: int, gathered: int
+) -> None:
+    """Into [tiles, depth, TILE_ROWS]. Read in place, a transposed matrix costs a cache line for a few numbers."""
+    whole = rows - rows % TILE_ROWS if row_stride == 1 else 0
+    values, copies = floats_at(left), floats_at(gathered)
+    for k in range(depth):
+        for row in range(0, whole, TILE_ROWS):
+            _copy_tile_column(
+                left + FLOAT * (k * depth_stride + row), gathered + FLOAT * (row * depth + k * TILE_ROWS)
+            )
+    for row in range(whole, rows):
+        start = (row - row % TILE_ROWS) * depth + row % TILE_ROWS
+        for k in range(depth):
+            copies[start + k * TILE_ROWS] = values[k * depth_stride + row * row_stride]
+
+
+@device_function
+def _multiply_tiles(
+    gathered: int, packed: int, out: int, out_stride: int, shape: Shape, accumulate: bool
+) -> None:
+    rows, depth, columns = shape
+    for row in range(0, rows, TILE_ROWS):
+        source, count = gathered + FLOAT * row * depth, min(TILE_ROWS, rows - row)
+        for column in range(0, columns, PANEL):
+            panel, target = packed + FLOAT * column * depth, out + FLOAT * (row * out_stride + column)
+            width = min(PANEL, columns - column)
+            _tile(
+                (
+                    source,
+                    1,
+                    TILE_ROWS,
+                    panel,
+                    depth,
+                    target,
+                    out_stride,
+                    count,
+                    width,
+                    numba.int64(accumulate),
+                )
+            )
 
 
 @device_function
@@ -228,23 +274,11 @@ def matmul(arguments: Any) -> None:
                 packed,
             )
             for row in range(first_row, row_stop, BLOCK_ROWS):
-                height = min(BLOCK_ROWS, row_stop - row)
-                block, strides = (
-                    left + FLOAT * (row * row_stride + k * left_depth_stride),
-                    (row_stride, left_depth_stride),
-                )
-                if left_depth_stride != 1:
-                    # A transposed matrix would cost a cache line for every few numbers.
-                    _copy_block(block, left_depth_stride, row_stride, span, height, gathered)
-                    block, strides = gathered, (1, padded(height))
+                shape, add = (min(BLOCK_ROWS, row_stop - row), span, width), accumulate != 0 or k > 0
+                block = left + FLOAT * (row * row_stride + k * left_depth_stride)
                 target = out + FLOAT * (row * out_stride + column)
-                multiply(
-                    block,
-                    strides[0],
-                    strides[1],
-                    packed,
-                    target,
-                    out_stride,
-                    (height, span, width),
-                    accumulate or k > 0,
-                )
+                if left_depth_stride == 1:
+                    multiply(block, row_stride, packed, target, out_stride, shape, add)
+                else:
+                    _gather_tiles(block, row_stride, left_depth_stride, shape[0], span, gathered)
+                    _multiply_tiles(gathered, packed, target, out_stride, shape, add)

@@ -1,7 +1,7 @@
 """Compiles a row program for the CPU: one SIMD loop over the columns for each pass."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Sequence
 from functools import cache
 from types import FunctionType
 from typing import Any
@@ -53,8 +53,8 @@ def _row(
 
 
 @cache
-def compile_row(program: Program, bfloat: tuple[str, ...]) -> tuple[Any, int]:
-    """`_row` as a C function, for bf16 in the buffers named, and its scratch floats for each column."""
+def compile_row(program: Program, bfloat: tuple[bool, ...]) -> tuple[Any, int]:
+    """`_row` as a C function, for bf16 in the buffers marked, and its scratch floats for each column."""
 
     @intrinsic
     def emitted(_: Any, args: Any) -> Any:
@@ -69,14 +69,14 @@ def compile_row(program: Program, bfloat: tuple[str, ...]) -> tuple[Any, int]:
 
 
 class _Row:
-    def __init__(self, lanes: Lanes, program: Program, bfloat: Collection[str], args: Any) -> None:
+    def __init__(self, lanes: Lanes, program: Program, bfloat: Sequence[bool], args: Any) -> None:
         self.lanes, self.builder, self.program = lanes, lanes.builder, program
         addresses, *indices, self.width, scratch = args
         index_in = dict(zip(Scope, indices, strict=True))
         table = self.builder.inttoptr(addresses, INDEX.as_pointer())
         self.starts: dict[Buffer, Any] = {}
         for number, buffer in enumerate(program.buffers):
-            base = lanes.pointer(self.builder.load(lanes.at(table, number)), buffer.name in bfloat)
+            base = lanes.pointer(self.builder.load(lanes.at(table, number)), bfloat[number])
             row_length = self.builder.mul(INDEX(buffer.slots), INDEX(1) if buffer.is_scalar else self.width)
             self.starts[buffer] = lanes.at(base, self.builder.mul(index_in[buffer.scope], row_length))
         self.scratch = lanes.pointer(scratch)

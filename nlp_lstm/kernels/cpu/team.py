@@ -46,7 +46,7 @@ barrier = _openmp("GOMP_barrier", types.void, _alone["zero"])
 _SOURCES = [*Path(__file__).parent.glob("*.py"), Path(inspect.getfile(Program))]
 _SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_SOURCES))).hexdigest()
 
-# For the functions that kernels call. They are compiled into the kernel, and cached with it.
+# For the functions that kernels call, which are cached as part of them. Nothing in them allocates.
 device_function = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 

@@ -5,6 +5,7 @@ as much as the arithmetic done on it.
 """
 
 import math
+import threading
 import weakref
 from collections.abc import Sequence
 
@@ -17,6 +18,7 @@ _MOST_IDLE_BYTES = 1 << 29
 _ALIGNMENT = 64
 # Oldest first. Only single dictionary operations touch it, as finalizers run on any thread at any moment.
 _idle: dict[int, np.ndarray] = {}
+_per_thread = threading.local()
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
@@ -29,6 +31,15 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Ten
     # The tensor's storage keeps `lent` alive, so this runs when the last view of it is gone.
     weakref.finalize(lent, _give_back, block).atexit = False
     return torch.from_numpy(lent).view(dtype)
+
+
+def scratch(floats: int) -> int:
+    """The address of memory for one kernel call. It is this thread's own, and good until the next request."""
+    if floats > getattr(_per_thread, "floats", -1):
+        _per_thread.block = np.empty(4 * floats + _ALIGNMENT, np.uint8)
+        _per_thread.address = -(-_per_thread.block.ctypes.data // _ALIGNMENT) * _ALIGNMENT
+        _per_thread.floats = floats
+    return _per_thread.address
 
 
 def _take(size: int) -> np.ndarray:

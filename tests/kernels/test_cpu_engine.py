@@ -1,0 +1,94 @@
+import os
+import platform
+import random
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from nlp_lstm.kernels.cpu import engine, workspace
+from nlp_lstm.kernels.program import Buffer, Program, Scope, stores
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+def test_products_of_any_size_and_stride(threads, set_threads, monkeypatch):
+    for name, value in [("_OWN_MATMUL", True), ("_FEWEST_ROWS_TO_PACK", 1), ("_LEAST_OWN_PRODUCT", 1)]:
+        monkeypatch.setattr(engine, name, value)
+    set_threads(threads)
+    generator = random.Random(threads)
+
+    def matrix(rows, columns):
+        ways = [
+            torch.randn(rows, columns + 3)[:, 3:],
+            torch.randn(columns, rows).T,
+            torch.randn(rows, 2 * columns)[:, ::2],
+        ]
+        return generator.choice([*ways, torch.randn(1, 1).expand(rows, columns)])
+
+    for _ in range(40):
+        rows, depth, columns = (generator.choice([1, 5, 6, 17, 49, 257, 530]) for _ in range(3))
+        left, right, accumulate = matrix(rows, depth), matrix(depth, columns), generator.random() < 0.5
+        fenced = torch.full((rows + 2, columns), 1.0 if accumulate else torch.nan)
+        expected = fenced.clone()
+        expected[1:-1] = left.double() @ right.double() + accumulate
+        engine.matmul(left, right, fenced[1:-1], accumulate)
+        torch.testing.assert_close(fenced, expected, rtol=1e-4, atol=2e-4, equal_nan=True)
+
+
+def apply(function, values, dtype=torch.float32):
+    program = Program(stores("result", Scope.TOKEN, [function(Buffer("values", Scope.TOKEN).load())]))
+    result = torch.empty_like(values, dtype=dtype)
+    engine.map_rows(program, {"values": values, "result": result}, 1, 1, len(values))
+    return result
+
+
+@pytest.mark.parametrize(
+    ("name", "top", "rtol", "atol"), [("tanh", 30, 5e-7, 0), ("sigmoid", 30, 0, 3e-7), ("exp", 0, 4e-6, 0)]
+)
+def test_elementary_functions(name, top, rtol, atol):
+    values = torch.cat([torch.linspace(-30, top, 100_001), torch.tensor([-1e-20, torch.nan])])
+    expected = getattr(values.double(), name)()
+    found = apply(lambda value: getattr(value, name)(), values)
+    torch.testing.assert_close(found.double(), expected, rtol=rtol, atol=atol, equal_nan=True)
+
+
+def test_bfloat16_is_rounded_as_torch_rounds_it():
+    values = torch.cat(
+        [torch.randn(1000), torch.tensor([1.00390625, 1.01171875, torch.inf, torch.nan, 3.4e38])]
+    )
+    found = apply(lambda value: value, values, torch.bfloat16)
+    torch.testing.assert_close(found, values.bfloat16(), rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_buffer_is_reused_only_when_its_last_view_is_gone(monkeypatch):
+    monkeypatch.setattr(workspace, "_idle", {})
+
+    def take():
+        return workspace.empty((1 << 18,), torch.float32, torch.device("cpu"))
+
+    view = take()[:5]
+    address = view.data_ptr()
+    other = take()
+    assert other.data_ptr() != address
+    del view
+    assert take().data_ptr() == address
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 features")
+@pytest.mark.parametrize(("lanes", "features"), [(4, "+sse2"), (16, "+avx512f,-avx512f,-avx")])
+def test_other_vector_widths(lanes, features):
+    """The second turns AVX-512 off again, so LLVM splits its vectors and any processor can run its code."""
+    script = f"""
+import torch
+from nlp_lstm.kernels.cpu.lanes import LANES
+from nlp_lstm.nn import LSTM
+layer, inputs, found = LSTM(90, 83, layer_norm=True), torch.randn(5, 13, 90), []
+for layer.backend in ("numba", "reference"):
+    output = layer(inputs)[0]
+    found.append([output, *torch.autograd.grad(output.square().mean(), list(layer.parameters()))])
+torch.testing.assert_close(*found, rtol=1e-4, atol=1e-5)
+assert LANES == {lanes}
+"""
+    settings = {"OMP_NUM_THREADS": "2", "NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | settings)
