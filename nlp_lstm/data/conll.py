@@ -31,15 +31,18 @@ class TaggedSentence:
 
 
 def read_conll(
-    path: Path, encoding: str, word_column: Column, tag_column: Column
+    path: Path, encoding: str, word_column: Column, tag_column: Column, tagged: bool = True
 ) -> Iterator[TaggedSentence]:
-    """Columns are given by number, from 1, or by name where the file is CoNLL-U or has a header."""
+    """Columns are given by number, from 1, or by name where the file is CoNLL-U or has a header.
+
+    Unless it is to be `tagged`, the file needs no tags, and those in the result mean nothing.
+    """
     blocks = _read_blocks(path, encoding)
     if not blocks:
         raise UserError(f"{path} holds no sentences.")
     first_line, first = blocks[0][0]
     width = len(first)
-    if width < 2:
+    if tagged and width < 2:
         raise UserError(
             f"{path}, line {first_line}: there is only one column. Each line needs a token and its tag, with "
             "a tab or spaces between them."
@@ -54,7 +57,7 @@ def read_conll(
     word = _find_column(path, "data.text_column", word_column, usual_word, names, width)
     tag = _find_column(path, "data.label_column", tag_column, 3 if conllu else width - 1, names, width)
     # In CoNLL-U an underscore means that the column was not annotated, or that a word has no features.
-    no_tag = ("", "_") if conllu and names[tag] != "feats" else ("",)
+    no_tag = ("", "_") if conllu and _CONLLU_COLUMNS[tag] != "feats" else ("",)
 
     for block in blocks:
         rows = [row for row in block if not (numbered and _NOT_A_WORD.fullmatch(row[1][0]))]
@@ -66,7 +69,7 @@ def read_conll(
                 )
             if not fields[word]:
                 raise UserError(f"{path}, line {line}: the token is empty.")
-            if fields[tag] in no_tag:
+            if tagged and fields[tag] in no_tag:
                 raise UserError(
                     f"{path}, line {line}: {fields[word]!r} has no tag in column {tag + 1}. "
                     "Give it one, or choose another column with data.label_column."

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 OUTSIDE = "O"
 # The prefixes of an entity's first, inner and last token, and of an entity of one token.
-SCHEMES = {"BIO": "BIIB", "BIOES": "BIES", "BILOU": "BILU"}
+SCHEMES = {"BIO": ("B", "I", "I", "B"), "BIOES": ("B", "I", "E", "S"), "BILOU": ("B", "I", "L", "U")}
 _TAG = re.compile(r"O|[BIESLU](-.+)?")
 
 

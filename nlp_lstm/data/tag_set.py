@@ -58,7 +58,7 @@ class TagSet:
         return sorted({tag[2:] for tag in self.labels.names if tag != OUTSIDE})
 
     def valid_tags(self, sentence: TaggedSentence) -> list[str]:
-        """The same entities as a valid sequence: IOB1, or an I- after O, would have probability 0 in a CRF."""
+        """The same entities as a valid sequence. The CRF gives IOB1, or an I- after O, probability 0."""
         if self.scheme is None or not all(map(is_entity_tag, sentence.tags)):
             return list(sentence.tags)
         return spell(find_entities(sentence.tags), len(sentence.tags), self.scheme)

@@ -1,19 +1,20 @@
 """Tagged sentences from any source: CoNLL files, and token lists in tables and Hub data sets."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nlp_lstm.data.conll import Column, TaggedSentence, read_conll
 from nlp_lstm.data.tables import HIDDEN, Row, Table, is_table, read_table
-from nlp_lstm.data.text_files import find_files
+from nlp_lstm.data.text_files import find_files, read_text, split_lines
 from nlp_lstm.errors import UserError
 
 _log = logging.getLogger(__name__)
 
 _WORD_COLUMNS = ("tokens", "words")
 _TAG_COLUMNS = ("tags", "ner_tags", "labels", "upos", "pos_tags")
+_CONLL_SUFFIXES = (".conllu", ".conll", ".iob", ".iob2", ".bio")
 
 
 @dataclass(frozen=True)
@@ -30,20 +31,36 @@ class TaggedFormat:
         if names is not None and not (isinstance(names, list) and all(isinstance(x, str) for x in names)):
             raise UserError(f"data.tag_names must be a list of names, such as [O,B-X,I-X], not {names!r}.")
 
-    def read_files(self, paths: Iterable[str | Path], encoding: str) -> list[TaggedSentence]:
-        sentences = []
+    def read_files(self, paths: Sequence[str | Path], encoding: str) -> list[TaggedSentence]:
+        sentences: list[TaggedSentence] = []
         for path in find_files(paths):
-            # A CoNLL file is often named .tsv, and a TSV file cannot hold lists.
-            if is_table(path) and not path.name.lower().removesuffix(".gz").endswith(".tsv"):
+            # A CoNLL file is often named .tsv, and a TSV table cannot hold lists.
+            if is_table(path) and not _has_suffix(path, (".tsv",)):
                 sentences += self.read_rows(read_table(path, encoding))
             else:
                 sentences += map(self._named, read_conll(path, encoding, self.text_column, self.label_column))
+        if not sentences:
+            raise UserError(f"There are no tagged sentences in {', '.join(map(str, paths))}.")
         return sentences
 
+    def read_inputs(self, path: Path, encoding: str) -> Iterator[str | Sequence[str]]:
+        """For prediction: the rows of a table, the sentences of a file named as CoNLL, or else lines."""
+        if is_table(path):
+            table = read_table(path, encoding)
+            column = table.column(
+                _name(self.text_column), (*_WORD_COLUMNS, "text", "sentence"), "--text-column"
+            )
+            return (
+                _strings(row, column) if isinstance(row.values.get(column), list) else row.text(column) or ""
+                for row in table.rows
+            )
+        if _has_suffix(path, _CONLL_SUFFIXES):
+            return (each.words for each in read_conll(path, encoding, self.text_column, None, tagged=False))
+        return split_lines(read_text(path, encoding))
+
     def read_rows(self, table: Table) -> Iterator[TaggedSentence]:
-        text, label = (None if name is None else str(name) for name in (self.text_column, self.label_column))
-        word_column = table.column(text, _WORD_COLUMNS, "data.text_column")
-        tag_column = table.column(label, _TAG_COLUMNS, "data.label_column")
+        word_column = table.column(_name(self.text_column), _WORD_COLUMNS, "data.text_column")
+        tag_column = table.column(_name(self.label_column), _TAG_COLUMNS, "data.label_column")
         left_out = []
         for row in table.rows:
             words, tags = _strings(row, word_column), _strings(row, tag_column)
@@ -58,7 +75,9 @@ class TaggedFormat:
             yield self._named(TaggedSentence(words, tags, row.place))
         if left_out:
             _log.warning(
-                f"Rows with no tokens or with hidden tags are left out: {len(left_out)}, from {left_out[0]} on."
+                "Rows left out for having no tokens, or hidden tags: %d. The first is %s.",
+                len(left_out),
+                left_out[0],
             )
 
     def _named(self, sentence: TaggedSentence) -> TaggedSentence:
@@ -74,6 +93,14 @@ class TaggedFormat:
                     )
                 tags[index] = self.tag_names[int(tag)]
         return replace(sentence, tags=tags)
+
+
+def _has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith(suffixes)
+
+
+def _name(column: Column) -> str | None:
+    return None if column is None else str(column)
 
 
 def _strings(row: Row, column: str) -> list[str]:

@@ -103,6 +103,10 @@ class Tagger(Task):
             metrics |= entity_metrics(totals["entities"], self.tags.entity_types)
         return metrics
 
+    def breakdown(self, metrics: Mapping[str, float]) -> str | None:
+        scores = [f"{name[3:]} {value:.3f}" for name, value in metrics.items() if name.startswith("f1/")]
+        return f"F1 by type: {', '.join(scores)}" if scores else None
+
     def _decode(self, scores: PackedSequence) -> Tensor:
         return scores.data.argmax(1) if self.crf is None else self.crf.decode(scores)
 
@@ -113,14 +117,20 @@ class Tagger(Task):
         return [[names[index] for index in row.tolist()] for row in rows]
 
     def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
-        sentences = self.file_format.read_files(files, encoding)
-        if not sentences:
-            raise UserError(f"There are no tagged sentences in {', '.join(map(str, files))}.")
-        encoded = self.vocabularies.encode(sentences)
+        encoded = self.vocabularies.encode(self.file_format.read_files(files, encoding))
         return EvaluationBuckets(encoded.lengths, encoded.collate, batch_size, Shard())
 
+    def read_for_prediction(self, file: Path, encoding: str) -> Iterator[str | Sequence[str]]:
+        return self.file_format.read_inputs(file, encoding)
+
+    def use_columns(self, text: str | None, label: str | None) -> None:
+        saved = self.file_format
+        self.file_format = TaggedFormat(
+            text or saved.text_column, label or saved.label_column, saved.tag_names
+        )
+
     def predict(self, inputs: Iterable[str | Sequence[str]], batch_size: int) -> Iterator[Record]:
-        """Each input is a text, or a list of words, which stands for those words with a space between each."""
+        """Each input is a text, or a list of words, whose offsets are then as if spaces joined them."""
         return map_in_buckets(inputs, batch_size, lambda pool: list(map(self._split, pool)), self._tag)
 
     def _split(self, text: str | Sequence[str]) -> _SplitText:

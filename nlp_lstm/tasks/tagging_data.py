@@ -8,20 +8,21 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from nlp_lstm.checks import check_flag, check_integer
+from nlp_lstm.checks import check_choice, check_flag, check_integer
 from nlp_lstm.data.batch import EvaluationBatches, Shard, TrainingBatches
 from nlp_lstm.data.buckets import EvaluationBuckets, TrainingBuckets
 from nlp_lstm.data.conll import Column, TaggedSentence
 from nlp_lstm.data.download import download
 from nlp_lstm.data.hub import HubDataset
 from nlp_lstm.data.labels import Labels
+from nlp_lstm.data.origin import Origin
 from nlp_lstm.data.split import hold_out
 from nlp_lstm.data.tables import hub_table
 from nlp_lstm.data.tag_set import TagSet
 from nlp_lstm.data.tagged_sources import TaggedFormat
 from nlp_lstm.data.tagging_demo import generate_sentences
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
-from nlp_lstm.data.text_sources import Paths, Preset
+from nlp_lstm.data.text_sources import Paths, path_names
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
 from nlp_lstm.data.word_batches import EncodedSentences
 from nlp_lstm.data.word_splitter import WordSplitter
@@ -71,18 +72,21 @@ class TaggingData:
         check_flag("data.allow_unseen_tags", allow_unseen_tags)
         if entities is not None:
             check_flag("data.entities", entities)
-        named = dict(preset or {}) if train is None and hub is None else {}
-        preset_names = named.pop("tag_names", None)
-        self._paths = {"train": train, "val": val, "test": test}
-        self._preset = Preset(**named) if hub is None else Preset(hub=hub, hub_config=hub_config)
-        self._format = TaggedFormat(text_column, label_column, tag_names or preset_names)
+        sources = dict(preset or {})
+        preset_names = sources.pop("tag_names", None)
+        if tag_names is None and train is None and hub is None:
+            tag_names = preset_names
+        self._origin = Origin(train, val, test, hub, hub_config, sources)
+        self._format = TaggedFormat(text_column, label_column, tag_names)
         self._start = Start(Tagger.name, pretrained_embeddings, init_from)
         self._tokenizer_settings = TokenizerSettings(**tokenizer)
         self._batch_size, self._encoding = batch_size, encoding
         self._entities, self._allow_unseen_tags = entities, allow_unseen_tags
 
     def prepare(self) -> None:
-        self.training_batches(Shard(), seed=0)
+        splits, tags = self._prepared.splits, self._prepared.vocabularies.tags
+        sizes = ", ".join(f"{len(sentences.lengths):,} {split}" for split, sentences in splits.items())
+        _log.info("Sentences: %s. Tags: %s.", sizes, tags.labels)
 
     def build_model(self, **settings: Any) -> Tagger:
         start, fitted = self._start, self._prepared.vocabularies
@@ -110,11 +114,11 @@ class TaggingData:
 
     @cached_property
     def _prepared(self) -> _Prepared:
-        splits = {split: sentences for split in self._paths if (sentences := self._read(split))}
+        splits = {split: sentences for split in self._origin.paths if (sentences := self._read(split))}
         if "train" not in splits:
             raise UserError("The training data holds no tagged sentences.")
         tags = self._fit_tags(splits)  # Before a part is split off, which may take a rare tag with it.
-        if "val" not in splits and self._paths["val"] != "none":
+        if self._origin.validates and "val" not in splits:
             splits["train"], splits["val"] = _split_off_validation(splits["train"])
         words = [sentence.words for sentence in splits["train"]]
         texts = [" ".join(sentence) for sentence in words]
@@ -127,24 +131,25 @@ class TaggingData:
         fitted = Vocabularies(tokenizer, characters, WordSplitter.fit(words), tags)
         digests = {
             "tokenizer": tokenizer.digest(),
-            "characters": characters.digest(),
-            "tags": _digest([tags.labels.names, tags.scheme]),
-            **{f"{split} data": _digest([(x.words, x.tags) for x in splits[split]]) for split in splits},
+            "alphabet": characters.digest(),
+            "set of tags": _digest([tags.labels.names, tags.scheme]),
+            **{f"{split} split": _digest([(x.words, x.tags) for x in splits[split]]) for split in splits},
         }
         return _Prepared(fitted, {split: fitted.encode(splits[split]) for split in splits}, digests)
 
     def _read(self, split: str) -> list[TaggedSentence]:
-        paths, preset = self._paths[split], self._preset
-        if paths == "none":
-            return []
+        paths, preset = self._origin.paths[split], self._origin.preset
         if paths is not None:
-            return self._format.read_files(paths if isinstance(paths, list) else [paths], self._encoding)
+            return self._format.read_files(path_names(paths), self._encoding)
         if preset.hub is not None:
             table = hub_table(HubDataset(preset.hub, preset.hub_config), split)
             return [] if table is None else list(self._format.read_rows(table))
         if split in preset.downloads:
             return self._format.read_files([download(**preset.downloads[split])], "utf-8")
-        return list(generate_sentences(split)) if preset.demo else []
+        if preset.demo is None:
+            return []
+        check_choice("The demo of a tagger", preset.demo, ["travel"])
+        return list(generate_sentences(split))
 
     def _fit_tags(self, splits: Mapping[str, list[TaggedSentence]]) -> TagSet:
         everything = [sentence for sentences in splits.values() for sentence in sentences]
