@@ -5,6 +5,7 @@ Prints Markdown tables. Run it on an otherwise idle machine, with the package in
 
 import argparse
 import importlib
+from pathlib import Path
 
 import torch
 from benchmarks.timing import DTYPES, Bench
@@ -16,16 +17,22 @@ PARTS = {
     "dense": ("layers", "dense"),
     "lm-step": ("language_model", "step"),
 }
+# These also take the folder of `--data`.
+DATA_PARTS = {"sentiment": ("sentiment", "classifier")}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS), help="the parts to run")
+    parser.add_argument("--only", nargs="+", choices=[*PARTS, *DATA_PARTS], help="the parts to run")
+    parser.add_argument("--data", type=Path, help="a folder with sst2/train.tsv and imdb_sample/train.csv.gz")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--precision", choices=DTYPES, default="fp32", help="16-bit types run under autocast")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--seconds", type=float, default=2.0, help="the time spent on each row")
     options = parser.parse_args()
+    parts = options.only or [*PARTS, *(DATA_PARTS if options.data else ())]
+    if options.data is None and (needy := DATA_PARTS.keys() & parts):
+        parser.error(f"{', '.join(needy)} needs --data")
 
     torch.set_num_threads(options.threads)
     # cuDNN's fp32 layers use TF32 by default, so every other product gets it too.
@@ -35,9 +42,10 @@ def main() -> None:
     print(
         f"torch {torch.__version__}, {where}, {options.precision}; best product {bench.best_rate / 1e9:,.0f} GFLOP/s"
     )
-    for part in options.only:
-        module, function = PARTS[part]
-        getattr(importlib.import_module(f"benchmarks.{module}"), function)(bench)
+    for part in parts:
+        module, function = {**PARTS, **DATA_PARTS}[part]
+        arguments = (bench, options.data) if part in DATA_PARTS else (bench,)
+        getattr(importlib.import_module(f"benchmarks.{module}"), function)(*arguments)
 
 
 if __name__ == "__main__":

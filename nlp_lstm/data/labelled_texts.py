@@ -61,7 +61,7 @@ class LabelledTexts:
             np.save(folder / f"{name}.npy", array)
 
     def collate(self, chosen: np.ndarray, shard: Shard) -> Batch:
-        """`tokens` [N], `labels` [B] and `truncated` [B], and on the host the `batch_sizes` of the packing."""
+        """`tokens` [N], `labels` [B] and `truncated` [B], and on the host the packing's `batch_sizes`."""
         own = chosen[shard.rows]
         tokens, batch_sizes = self.texts.pack(own)
         labels, truncated = torch.from_numpy(self.labels[own]), torch.from_numpy(self.truncated[own])

@@ -45,6 +45,13 @@ def read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
+def is_model_folder(folder: Path) -> bool:
+    try:
+        return bool(read_config(folder))
+    except UserError:
+        return False
+
+
 def read_weights(folder: Path) -> dict[str, Tensor]:
     path = folder / WEIGHTS_FILE
     try:

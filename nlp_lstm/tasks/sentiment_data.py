@@ -72,9 +72,9 @@ class ClassifierData:
             check_integer("data.max_tokens", max_tokens)
         check_encoding(encoding)
         self._origin = Origin(train, val, test, hub, hub_config, preset)
-        self._columns = Columns(
-            *(None if name is None else str(name) for name in (text_column, label_column))
-        )
+        # `str` mends names that the configuration took for numbers.
+        text, label = (None if name is None else str(name) for name in (text_column, label_column))
+        self._columns = Columns(text, label)
         self._tokenizer_settings = TokenizerSettings(**tokenizer)
         self._start = Start(Classifier.name, pretrained_embeddings, init_from)
         self._batch_size, self._max_tokens, self._encoding = batch_size, max_tokens, encoding

@@ -15,7 +15,14 @@ from nlp_lstm.data.labels import Labels
 from nlp_lstm.data.pretrained import HubEmbeddings, WordVectors, open_embeddings
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
 from nlp_lstm.errors import UserError
-from nlp_lstm.tasks.saved import CONFIG_FILE, TOKENIZER_FILE, load_weights, read_config, read_weights
+from nlp_lstm.tasks.saved import (
+    CONFIG_FILE,
+    TOKENIZER_FILE,
+    is_model_folder,
+    load_weights,
+    read_config,
+    read_weights,
+)
 from nlp_lstm.tasks.text_encoder import TextEncoder
 
 _log = logging.getLogger(__name__)
@@ -40,6 +47,10 @@ class Start:
             raise UserError(
                 "model.init_from brings its own embeddings. Add model.pretrained_embeddings=null to use it."
             )
+        if pretrained_embeddings is not None and is_model_folder(
+            Path(str(pretrained_embeddings)).expanduser()
+        ):
+            raise UserError(f"To start from {pretrained_embeddings}, a model of ours, use model.init_from.")
         self._task = task
         self._name = pretrained_embeddings
         self._embeddings = None if self._name is None else open_embeddings(str(self._name))
@@ -146,13 +157,15 @@ class Start:
         if self._embeddings is None:
             return
         vectors, found = self._embeddings.vectors(tokenizer)
-        centred = vectors[found] - vectors[found].mean(0)
-        if not centred.any():
-            raise UserError(f"{self._name} has vectors for only {len(centred)} words of the vocabulary.")
-        table[found] = centred * (spread / centred.std())
         covered = found.numpy() & (np.arange(len(tokenizer)) != tokenizer.unknown)
         counts = np.where(np.arange(len(tokenizer)) == tokenizer.line_end, 0, token_counts)
         share = counts[covered].sum() / max(1, counts.sum())
+        centred = vectors[found] - vectors[found].mean(0)
+        if not share or not centred.any():
+            raise UserError(
+                f"{self._name} tells none of the training tokens apart. Is it for their language?"
+            )
+        table[found] = centred * (spread / centred.std())
         _log.info(
             "%s covers %.1f%% of the training tokens, and %d of the %d different ones.%s",
             *(self._name, 100 * share, np.count_nonzero(counts[covered]), np.count_nonzero(counts)),

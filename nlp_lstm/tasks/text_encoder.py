@@ -109,9 +109,10 @@ class TextEncoder(nn.Module):
         Inputs that it did not have, the other direction and the extra features, start with no influence.
         A one-way model lends its weights to both directions, as much of what it knows is about single words.
         """
-        self.embedding.weight.copy_(
-            weights["network.embedding.weight"] * embedding_scale / self.embedding_scale
-        )
+        table = weights.get(
+            "network.embedding.weight", weights["network.output_weight"]
+        )  # Saved once if tied.
+        self.embedding.weight.copy_(table * embedding_scale / self.embedding_scale)
         for name, parameter in self.recurrent.named_parameters():
             backward, own = name.endswith("_reverse"), name.removesuffix("_reverse")
             forward = weights[f"network.readers.0.recurrent.{own}"]

@@ -1,0 +1,76 @@
+"""Length buckets, packing and the validation split."""
+
+from collections import Counter
+from itertools import count, islice
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.utils.rnn import pack_sequence
+
+from nlp_lstm.data.batch import Shard
+from nlp_lstm.data.buckets import EvaluationBuckets, TrainingBuckets, map_in_buckets
+from nlp_lstm.data.ragged import Ragged
+from nlp_lstm.data.split import hold_out
+
+LENGTHS = np.random.default_rng(0).integers(1, 200, 403)
+
+
+def own_rows(chosen, shard):
+    return chosen[shard.rows].tolist()
+
+
+def test_an_epoch_has_every_example_once_in_batches_of_similar_length():
+    buckets = TrainingBuckets(LENGTHS, own_rows, 8, Shard(), seed=1)
+    batches = list(buckets.epoch(0))
+    assert sorted(index for batch in batches for index in batch) == list(range(len(LENGTHS)))
+    assert sum(LENGTHS[batch[0]] * len(batch) for batch in batches) < 1.15 * LENGTHS.sum()
+    assert list(buckets.epoch(0, start=5)) == batches[5:]
+    assert list(buckets.epoch(1)) != batches
+
+
+def test_ranks_share_the_batches_of_one_rank():
+    whole = TrainingBuckets(LENGTHS, own_rows, 8, Shard(), seed=1).epoch(2)
+    shares = [TrainingBuckets(LENGTHS, own_rows, 8, Shard(rank, 3), seed=1).epoch(2) for rank in range(3)]
+    for batch, *parts in zip(whole, *shares, strict=True):
+        assert all(parts)
+        assert sorted(index for part in parts for index in part) == sorted(batch)
+
+
+@pytest.mark.parametrize("size", [1, 3, 7])
+def test_evaluation_scores_each_example_once_on_any_ranks(size):
+    shares = [EvaluationBuckets(LENGTHS[:size], own_rows, 5, Shard(rank, 4)) for rank in range(4)]
+    assert sorted(index for share in shares for batch in share for index in batch) == list(range(size))
+
+
+def test_mapping_keeps_the_order_and_reads_only_a_little_ahead():
+    def process(batch):
+        assert [len(text) for text in batch] == sorted(map(len, batch), reverse=True)
+        return map(len, batch)
+
+    endless = ("x" * (index * 7 % 11) for index in count())
+    assert list(islice(map_in_buckets(endless, 3, list, process), 50)) == [i * 7 % 11 for i in range(50)]
+
+
+def test_packing_equals_torchs():
+    sequences = [[1], [2, 3, 4], [5, 6], [7, 8, 9]]
+    ragged = Ragged.join([Ragged.of(sequences[:1]), Ragged.of(sequences[1:])])
+    data, batch_sizes = ragged.pack(np.array([3, 1, 2, 0]))
+    expected = pack_sequence([torch.tensor(sequences[index]) for index in (3, 1, 2, 0)])
+    assert torch.equal(data, expected.data)
+    assert torch.equal(batch_sizes, expected.batch_sizes)
+
+
+def test_the_split_is_stratified_seeded_and_keeps_copies_together():
+    keys = [index // 2 for index in range(1001)]
+    strata = ["a"] * 900 + ["b"] * 100 + ["alone"]
+    kept, held = hold_out(keys, [1] * len(keys), strata)
+    assert sorted(kept + held) == list(range(len(keys)))
+    assert Counter(strata[index] for index in held) == {"a": 90, "b": 10}
+    assert not {keys[index] for index in kept} & {keys[index] for index in held}
+    assert hold_out(keys, [1] * len(keys), strata) == (kept, held)
+    assert hold_out(keys, [1] * len(keys), strata, seed=1) != (kept, held)
+
+
+def test_the_validation_part_is_bounded():
+    assert len(hold_out(range(1000), [10_000] * 1000)[1]) == 20
