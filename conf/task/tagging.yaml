@@ -36,17 +36,16 @@ model:
   num_layers: 1
   layer_norm: false # inside the cell
   bidirectional: true
-  embedding_scale: 1.0 # embeddings learn this many times faster than other weights
-  dropout: 0.33 # between layers and before the output, and the default of the next
-  input_dropout: null
+  dropout: 0.33 # between layers and before the output
+  input_dropout: 0.2 # null follows dropout
   locked_dropout: false # true keeps one mask for a whole sentence
   recurrent_dropout: 0.0
   weight_dropout: 0.0
-  embedding_dropout: 0.15 # drops whole words, which leaves their characters
+  embedding_dropout: 0.3 # drops whole words, which leaves their characters
   backend: auto
 
 trainer:
-  max_epochs: 15
+  max_epochs: 12
 
 tuned:
   adamw: {lr: 8.0e-3, weight_decay: 0.1}
