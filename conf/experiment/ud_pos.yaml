@@ -9,8 +9,7 @@ model:
   embedding_size: 100
   character_hidden_size: 64
   hidden_size: 128
-  dropout: 0.33
-  input_dropout: 0.15
+  dropout: 0.25
   embedding_dropout: 0.3
 
 trainer:

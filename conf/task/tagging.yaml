@@ -18,7 +18,7 @@ data:
   entities: null # whether tags such as B-PER spell entities; null decides from the tags
   allow_unseen_tags: false # true counts a tag that training lacks as a miss, rather than refusing it
   encoding: utf-8-sig
-  batch_size: 32
+  batch_size: null # 32, or down to 8 for fewer than about 1,500 sentences
   preset: null
   tokenizer: ${tokenizer}
   pretrained_embeddings: ${model.pretrained_embeddings}
@@ -36,8 +36,8 @@ model:
   num_layers: 1
   layer_norm: false # inside the cell
   bidirectional: true
-  dropout: 0.33 # between layers and before the output
-  input_dropout: 0.2 # null follows dropout
+  dropout: 0.25 # between layers and before the output, and the default of the next
+  input_dropout: null
   locked_dropout: false # true keeps one mask for a whole sentence
   recurrent_dropout: 0.0
   weight_dropout: 0.0

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from nlp_lstm.data.conll import TaggedSentence
 from nlp_lstm.data.entities import Entity, spell
 
-_SIZES = {"train": 2000, "val": 200, "test": 200}
+_SIZES = {"train": 1200, "val": 200, "test": 200}
 _CLAUSES = (
     "we flew from PLACE to PLACE on DATE",
     "the train to PLACE leaves on DATE",

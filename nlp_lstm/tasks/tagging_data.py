@@ -35,6 +35,8 @@ _log = logging.getLogger(__name__)
 
 # Characters seen once become the unknown one, which is how the model learns to expect it.
 _CHARACTERS = TokenizerSettings("char", min_frequency=2)
+# A small data set gets smaller batches, or the run would end after too few steps.
+_FEWEST_ROWS, _MOST_ROWS, _WANTED_BATCHES = 8, 32, 48
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class TaggingData:
         self,
         *,
         tokenizer: Mapping[str, Any],
-        batch_size: int,
+        batch_size: int | None = None,
         train: Paths | None = None,
         val: Paths | None = None,
         test: Paths | None = None,
@@ -67,7 +69,8 @@ class TaggingData:
         pretrained_embeddings: str | None = None,
         init_from: str | None = None,
     ) -> None:
-        check_integer("data.batch_size", batch_size)
+        if batch_size is not None:
+            check_integer("data.batch_size", batch_size)
         check_encoding(encoding)
         check_flag("data.allow_unseen_tags", allow_unseen_tags)
         if entities is not None:
@@ -80,7 +83,7 @@ class TaggingData:
         self._format = TaggedFormat(text_column, label_column, tag_names)
         self._start = Start(Tagger.name, pretrained_embeddings, init_from)
         self._tokenizer_settings = TokenizerSettings(**tokenizer)
-        self._batch_size, self._encoding = batch_size, encoding
+        self._given_batch_size, self._encoding = batch_size, encoding
         self._entities, self._allow_unseen_tags = entities, allow_unseen_tags
 
     def prepare(self) -> None:
@@ -111,6 +114,11 @@ class TaggingData:
         if sentences is None:
             return None
         return EvaluationBuckets(sentences.lengths, sentences.collate, self._batch_size, shard)
+
+    @property
+    def _batch_size(self) -> int:
+        rows = len(self._prepared.splits["train"].lengths) // _WANTED_BATCHES
+        return self._given_batch_size or min(max(rows, _FEWEST_ROWS), _MOST_ROWS)
 
     @cached_property
     def _prepared(self) -> _Prepared:

@@ -175,6 +175,12 @@ def test_ranks_together_take_the_step_of_one(folder, output):
     torch.testing.assert_close(gradients(3), gradients(1))
 
 
+def test_small_data_gets_small_batches(tmp_path):
+    for count, batches in ((80, 10), (960, 48), (3200, 100)):
+        path = write_columns(tmp_path / "a.txt", [("ab", "XY")] * count)
+        assert len(data_of(train=path, batch_size=None).training_batches(Shard(), 0)) == batches
+
+
 def test_a_word_is_spelt_once_and_has_the_mean_of_its_subwords(tmp_path):
     path = write_columns(tmp_path / "a.txt", [(["abc", "d", "abc"], "XYX"), (["d", "ef"], "YX")])
     data = data_of(train=path, tokenizer={"kind": "char"})
