@@ -7,6 +7,7 @@ defaults:
 
 tokenizer:
   lowercase: true
+  min_frequency: 1
 
 data:
   _target_: nlp_lstm.tasks.sentiment_data.ClassifierData
@@ -29,10 +30,11 @@ model:
   pretrained_embeddings: null # a Hub model, or a GloVe or word2vec text file
   freeze_embeddings: null # null freezes pretrained ones
   init_from: null # the folder of a language model or a classifier
-  embedding_size: 128
-  embedding_scale: 1.0 # on the way in, so under AdamW the table learns this many times faster
-  embedding_spread: 0.1 # the deviation of new embeddings
-  hidden_size: 128 # of each direction
+  embedding_size: 64
+  embedding_scale: 2.0 # on the way in, so under AdamW the table learns this many times faster
+  embedding_spread: 0.2 # the deviation of new embeddings
+  class_evidence: true # the model also sees how often each token and pair of tokens occurs in each class
+  hidden_size: 64 # of each direction
   num_layers: 1
   bidirectional: true
   layer_norm: false # inside the cell
@@ -40,19 +42,18 @@ model:
   heads: 4 # of the self-attention
   pooling: max # last, mean, max or attention
   attention: additive # of pooling=attention: additive, dot or general
-  dropout: 0.5 # between layers and before the output, and the default of the next
-  input_dropout: null
+  dropout: 0.3 # on the input, between layers and before the output
+  input_dropout: null # null follows dropout
   locked_dropout: false # true keeps one mask for a whole text
   recurrent_dropout: 0.0
   weight_dropout: 0.0
   embedding_dropout: 0.0 # of whole words
-  adversarial: 0.0
   label_smoothing: 0.0
   class_weights: null # balanced, or by name: {spam: 3}
   backend: auto
 
 trainer:
-  max_epochs: 6
+  max_epochs: 5
 
 tuned:
-  adamw: {lr: 3.0e-3, weight_decay: 0.1}
+  adamw: {lr: 5.0e-3, weight_decay: 0.1}

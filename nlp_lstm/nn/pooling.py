@@ -40,18 +40,18 @@ class Pooling(nn.Module):
         if self.kind == "last":
             pooled = self._last(rows, layout)
         elif self.kind == "attention":
-            pooled = _sum(rows * self._weights(rows, layout)[:, None], layout)
+            pooled = sum_rows(rows * self._weights(rows, layout)[:, None], layout)
         elif self.kind == "mean":
-            pooled = _sum(rows, layout) / _lengths(layout)[:, None]
+            pooled = sum_rows(rows, layout) / sequence_lengths(layout)[:, None]
         else:
-            lengths = _lengths(layout)
+            lengths = sequence_lengths(layout)
             by_sequence = layout.row_of_token.argsort(stable=True)
             pooled = functional.embedding_bag(by_sequence, rows, lengths.cumsum(0) - lengths, mode="max")
         order = sequences.unsorted_indices
         return pooled if order is None else pooled.index_select(0, order)
 
     def _last(self, rows: Tensor, layout: Layout) -> Tensor:
-        ends = layout.offsets[_lengths(layout) - 1] + torch.arange(layout.rows, device=rows.device)
+        ends = layout.offsets[sequence_lengths(layout) - 1] + torch.arange(layout.rows, device=rows.device)
         last = rows.index_select(0, ends)
         if not self.bidirectional:
             return last
@@ -70,16 +70,17 @@ class Pooling(nn.Module):
             0, owner, scores.detach(), "amax", include_self=False
         )
         weights = (scores - peaks[owner]).exp()
-        return weights / _sum(weights, layout).index_select(0, owner)
+        return weights / sum_rows(weights, layout).index_select(0, owner)
 
     def extra_repr(self) -> str:
         return f"{self.kind!r}" + (f", attention={self.attention!r}" if self.kind == "attention" else "")
 
 
-def _sum(rows: Tensor, layout: Layout) -> Tensor:
+def sum_rows(rows: Tensor, layout: Layout) -> Tensor:
+    """[B, ...]: the sum of each sequence's packed rows [N, ...]."""
     return rows.new_zeros(layout.rows, *rows.shape[1:]).index_add(0, layout.row_of_token, rows)
 
 
-def _lengths(layout: Layout) -> Tensor:
+def sequence_lengths(layout: Layout) -> Tensor:
     """[B], on the device."""
-    return _sum(torch.ones_like(layout.row_of_token), layout)
+    return sum_rows(torch.ones_like(layout.row_of_token), layout)

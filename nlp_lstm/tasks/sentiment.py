@@ -25,6 +25,7 @@ from nlp_lstm.errors import UserError
 from nlp_lstm.nn.pooling import ATTENTIONS, POOLINGS, Pooling
 from nlp_lstm.nn.self_attention import SelfAttention
 from nlp_lstm.tasks.base import Record, State, Step, Task
+from nlp_lstm.tasks.class_evidence import ClassEvidence
 from nlp_lstm.tasks.class_metrics import class_metrics, class_table, confusion_matrix
 from nlp_lstm.tasks.saved import TOKENIZER_FILE
 from nlp_lstm.tasks.text_encoder import TextEncoder, TextEncoderSettings
@@ -36,14 +37,21 @@ _log = logging.getLogger(__name__)
 class ClassifierSettings(TextEncoderSettings):
     """The `model` settings, which conf/task/sentiment.yaml explains and gives its defaults for training."""
 
-    SHAPE: ClassVar = (*TextEncoderSettings.SHAPE, "pooling", "attention", "self_attention", "heads")
+    SHAPE: ClassVar = (
+        *TextEncoderSettings.SHAPE,
+        "pooling",
+        "attention",
+        "self_attention",
+        "heads",
+        "class_evidence",
+    )
 
+    class_evidence: bool = False
     pooling: str = "max"
     attention: str = "additive"
     self_attention: bool = False
     heads: int = 4
     label_smoothing: float = 0.0
-    adversarial: float = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -58,6 +66,7 @@ class Classifier(Task):
     name = "sentiment"
     selection = ("f1", "max")
     class_weights: Tensor
+    embedding_gates: Tensor
 
     def __init__(
         self,
@@ -66,6 +75,7 @@ class Classifier(Task):
         settings: ClassifierSettings,
         columns: Columns = Columns(),  # noqa: B008 (it is frozen)
         max_tokens: int | None = None,
+        evidence_rows: tuple[int, int] | None = None,
         orthogonal: bool = True,
     ) -> None:
         super().__init__()
@@ -73,6 +83,10 @@ class Classifier(Task):
         self._trained_columns = columns
         self._columns = Columns(trained=columns)
         self.encoder = TextEncoder(len(tokenizer), settings, orthogonal=orthogonal)
+        self.evidence = None
+        if evidence_rows is not None:
+            self.evidence = ClassEvidence(evidence_rows, len(labels), settings.embedding_size)
+            self.register_buffer("embedding_gates", torch.ones(len(tokenizer)))
         width = self.encoder.output_size
         self.self_attention = (
             SelfAttention(width, settings.heads, settings.dropout)
@@ -84,17 +98,19 @@ class Classifier(Task):
         self.output = nn.Linear(width, len(labels))
         self.register_buffer("class_weights", torch.ones(len(labels)), persistent=False)
 
-    def forward(self, tokens: Tensor, batch_sizes: Tensor) -> Tensor:
-        """Logits [B, classes] for packed tokens [N]."""
-        return self._classify(self.encoder.embed(tokens), batch_sizes)
-
-    def _classify(self, embedded: Tensor, batch_sizes: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, batch_sizes: Tensor, counted_as: Tensor | None = None) -> Tensor:
+        """Logits [B, classes] for packed tokens [N]. `counted_as` is that of `ClassEvidence`."""
+        embedded, votes = self.encoder.embed(tokens), None
+        if self.evidence is not None:
+            hints, votes = self.evidence(PackedSequence(tokens, batch_sizes), counted_as)
+            embedded = hints.addcmul(embedded, self.embedding_gates[tokens, None])
         features = self.self_attention(self.encoder.read(PackedSequence(embedded, batch_sizes)))
-        return self.output(self.dropout(self.pooling(features)))
+        logits = self.output(self.dropout(self.pooling(features)))
+        return logits if votes is None else logits + votes
 
     def step(self, batch: Batch, state: State) -> Step:
         labels = batch.tensors["labels"]
-        logits = self(batch.tensors["tokens"], batch.host["batch_sizes"])
+        logits = self(batch.tensors["tokens"], batch.host["batch_sizes"], labels if self.training else None)
         loss = functional.cross_entropy(logits.detach(), labels, reduction="sum")
         totals = {"loss": loss, "count": labels.new_full((), len(labels))}
         if self.training:
@@ -160,6 +176,7 @@ class Classifier(Task):
             "model": self.settings.portable(),
             "columns": {"text": self._trained_columns.text, "label": self._trained_columns.label},
             "max_tokens": self.max_tokens,
+            "evidence_rows": None if self.evidence is None else self.evidence.rows,
         }
 
     @classmethod
@@ -170,5 +187,6 @@ class Classifier(Task):
             ClassifierSettings(**settings["model"]),
             Columns(**settings["columns"]),
             settings["max_tokens"],
+            settings["evidence_rows"],
             orthogonal=False,  # Such weights are slow to draw, and these are about to be replaced.
         )

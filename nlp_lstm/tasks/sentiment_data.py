@@ -24,6 +24,7 @@ from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
 from nlp_lstm.data.text_sources import Paths
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
 from nlp_lstm.errors import UserError
+from nlp_lstm.tasks.class_evidence import embedding_gates, evidence_rows
 from nlp_lstm.tasks.saved import TOKENIZER_FILE
 from nlp_lstm.tasks.sentiment import Classifier, ClassifierSettings
 from nlp_lstm.tasks.start import Start
@@ -115,12 +116,26 @@ class ClassifierData:
             self.prepared.splits["train"],
         )
         checked = ClassifierSettings(**self._start.settings(settings, ClassifierSettings.SHAPE))
-        model = Classifier(tokenizer, labels, checked, self._columns, self._max_tokens)
+        rows = self._evidence_rows() if checked.class_evidence else None
+        model = Classifier(tokenizer, labels, checked, self._columns, self._max_tokens, rows)
         sizes = np.bincount(train.labels, minlength=len(labels))
         model.class_weights.copy_(torch.from_numpy(_class_weights(class_weights, labels, sizes)))
         token_counts = np.bincount(train.texts.values, minlength=len(tokenizer))
-        self._start.initialise(model, model.encoder, tokenizer, token_counts, labels, ["output."])
+        self._start.initialise(
+            model, model.encoder, tokenizer, token_counts, labels, ["output.", "evidence."]
+        )
+        if model.evidence is not None:
+            model.evidence.add_counts(train)
+            if self._start.from_nothing:
+                model.embedding_gates.copy_(embedding_gates(token_counts))
         return model
+
+    def _evidence_rows(self) -> tuple[int, int]:
+        prepared = self.prepared
+        if self._start.keeps(prepared.labels):
+            return self._start.saved["evidence_rows"]
+        tokens = len(prepared.splits["train"].texts.values)
+        return evidence_rows(len(prepared.tokenizer), len(prepared.labels), tokens)
 
     def fingerprint(self) -> dict[str, str]:
         return dict(self.prepared.digests)

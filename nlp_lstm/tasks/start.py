@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from nlp_lstm.checks import check_flag
 from nlp_lstm.data.labels import Labels
@@ -29,6 +30,7 @@ _log = logging.getLogger(__name__)
 
 # What the encoder of another task takes over from a language model.
 _RECURRENT_SHAPE = ("embedding_size", "hidden_size", "num_layers", "cell", "layer_norm")
+_PRETRAINED_SPREAD = 0.5
 _LOW_COVERAGE = 0.8
 
 
@@ -57,15 +59,19 @@ class Start:
         self.folder = None if init_from is None else Path(str(init_from)).expanduser()
 
     @property
+    def from_nothing(self) -> bool:
+        return self.folder is None and self._embeddings is None
+
+    @property
     def continues(self) -> bool:
         """Whether `folder` holds a model of the same task, whose other assets are then to be kept too."""
-        return self.folder is not None and self._saved["task"] == self._task
+        return self.folder is not None and self.saved["task"] == self._task
 
     @cached_property
     def given_tokenizer(self) -> Tokenizer | None:
         """The tokenizer that comes with the weights, in place of the `tokenizer` settings."""
         if self.folder is not None:
-            return Tokenizer.load(self._saved["tokenizer"], self.folder / TOKENIZER_FILE)
+            return Tokenizer.load(self.saved["tokenizer"], self.folder / TOKENIZER_FILE)
         return self._embeddings.tokenizer if isinstance(self._embeddings, HubEmbeddings) else None
 
     def identity(self) -> object:
@@ -95,6 +101,10 @@ class Start:
         labels, saved = Labels.fit(seen), self._saved_labels
         return saved if saved is not None and all(name in saved for name in labels.names) else labels
 
+    def keeps(self, labels: Labels) -> bool:
+        """Whether these are the labels of a model that goes on training."""
+        return self._saved_labels is not None and self._saved_labels.names == labels.names
+
     def settings(self, given: Mapping[str, Any], shape: Collection[str]) -> dict[str, Any]:
         """The `model` settings, less the two that made this, and with the sizes that the weights dictate.
 
@@ -109,16 +119,16 @@ class Start:
             if changed := [f"{key}={value}" for key, value in taken.items() if settings.get(key) != value]:
                 _log.info("Taken from %s: its tokenizer, %s.", self.folder, ", ".join(changed))
             settings.update(taken)
-            frozen = self._saved["model"].get("freeze_embeddings", False)
+            frozen = self.saved["model"].get("freeze_embeddings", False)
         if settings.get("freeze_embeddings") is None:
             settings["freeze_embeddings"] = frozen
         check_flag("model.freeze_embeddings", settings["freeze_embeddings"])
         return settings
 
     def saved_setting(self, key: str) -> Any:
-        if key not in self._saved["model"]:
+        if key not in self.saved["model"]:
             raise UserError(f"The {CONFIG_FILE} in {self.folder} lacks the setting {key}.")
-        return self._saved["model"][key]
+        return self.saved["model"][key]
 
     def initialise(
         self,
@@ -134,13 +144,18 @@ class Start:
         Weights whose names start with one of `label_weights` stay as they are if the labels have changed.
         """
         if self.folder is None:
-            self.fill_table(encoder.embedding.weight, tokenizer, token_counts, 1 / encoder.embedding_scale)
+            self.fill_table(
+                encoder.embedding.weight,
+                tokenizer,
+                token_counts,
+                _PRETRAINED_SPREAD / encoder.embedding_scale,
+            )
         elif self._saved_labels is None:
             scale = (
                 self.saved_setting("embedding_size") ** 0.5 if self.saved_setting("scale_embeddings") else 1
             )
             encoder.copy_language_model(read_weights(self.folder), scale)
-        elif labels.names == self._saved_labels.names:
+        elif self.keeps(labels):
             load_weights(model, self.folder)
         else:
             _log.info("The labels differ from those of %s, so the output layer starts afresh.", self.folder)
@@ -150,9 +165,9 @@ class Start:
     def fill_table(
         self, table: Tensor, tokenizer: Tokenizer, token_counts: np.ndarray, spread: float
     ) -> None:
-        """Write any pretrained vectors into `table` [V, E], centred, with `spread` as their deviation.
+        """Write any pretrained vectors into `table` [V, E], centred, each with `spread` as its deviation.
 
-        Published tables share a large offset and differ in scale, so one recipe could not suit them raw.
+        Published tables share a large offset and their rows differ in length, so no recipe suits them raw.
         """
         if self._embeddings is None:
             return
@@ -165,7 +180,7 @@ class Start:
             raise UserError(
                 f"{self._name} tells none of the training tokens apart. Is it for their language?"
             )
-        table[found] = centred * (spread / centred.std())
+        table[found] = functional.normalize(centred) * spread * table.shape[1] ** 0.5
         _log.info(
             "%s covers %.1f%% of the training tokens, and %d of the %d different ones.%s",
             *(self._name, 100 * share, np.count_nonzero(counts[covered]), np.count_nonzero(counts)),
@@ -173,7 +188,8 @@ class Start:
         )
 
     @cached_property
-    def _saved(self) -> dict[str, Any]:
+    def saved(self) -> dict[str, Any]:
+        """What `save_assets` returned for the model in `folder`, and its task."""
         assert self.folder is not None
         config = read_config(self.folder)
         task, settings = config.get("task"), config.get("settings")
@@ -186,4 +202,4 @@ class Start:
 
     @cached_property
     def _saved_labels(self) -> Labels | None:
-        return None if self.folder is None or self._saved["task"] == "lm" else Labels.load(self.folder)
+        return None if self.folder is None or self.saved["task"] == "lm" else Labels.load(self.folder)

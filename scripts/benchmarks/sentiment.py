@@ -1,6 +1,7 @@
 """The default classifier beside a stock packed `nn.LSTM` script with the same model, tokens and buckets."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from itertools import islice
 from pathlib import Path
 
@@ -32,7 +33,11 @@ class StockClassifier(nn.Module):
         super().__init__()
         self.bench, self.clip = bench, clip
         self.settings, self.tokenizer, self.names = ours.settings, ours.tokenizer, ours.labels.names
-        self.embedding = nn.Embedding.from_pretrained(ours.encoder.embedding.weight.detach().clone(), False)
+        table = ours.encoder.embedding.weight.detach() * self.settings.embedding_scale
+        self.embedding = nn.Embedding.from_pretrained(table, freeze=False)
+        # These few look-ups are plain PyTorch already.
+        assert ours.evidence is not None
+        self.evidence, self.gates = deepcopy(ours.evidence), ours.embedding_gates[:, None]
         self.lstm = nn.LSTM(self.settings.embedding_size, self.settings.hidden_size, bidirectional=True)
         self.lstm.load_state_dict(ours.encoder.recurrent.state_dict())
         self.output = nn.Linear(2 * self.settings.hidden_size, len(self.names))
@@ -40,23 +45,21 @@ class StockClassifier(nn.Module):
         self.to(bench.device)
         self.optimizer = torch.optim.AdamW(self.parameters(), lr, fused=True)
 
-    def forward(self, tokens: PackedSequence) -> Tensor:
-        settings = self.settings
-        ids = tokens.data.to(self.bench.device)
-        vectors = self.embedding(ids)
-        if self.training:
-            kept = functional.dropout(vectors.new_ones(len(self.tokenizer), 1), settings.embedding_dropout)
-            vectors = functional.dropout(vectors * kept[ids], settings.input_dropout or 0.0)
-        output, _ = self.lstm(PackedSequence(vectors, tokens.batch_sizes))
+    def forward(self, packed: PackedSequence, labels: Tensor | None = None) -> Tensor:
+        tokens, rate = packed.data.to(self.bench.device), self.settings.dropout
+        hints, votes = self.evidence(PackedSequence(tokens, packed.batch_sizes), labels)
+        vectors = hints.addcmul(self.embedding(tokens), self.gates[tokens])
+        output, _ = self.lstm(PackedSequence(functional.dropout(vectors, rate, self.training), *packed[1:]))
         pooled = pad_packed_sequence(output, padding_value=-torch.inf)[0].max(0).values
-        return self.output(functional.dropout(pooled, settings.dropout, self.training))
+        return self.output(functional.dropout(pooled, rate, self.training)) + votes
 
     def fit(self, batches: list[Batch]) -> None:
         for batch in batches:
             self.optimizer.zero_grad()
             with self.bench.autocast():
-                logits = self(PackedSequence(batch.tensors["tokens"], batch.host["batch_sizes"]))
-                loss = functional.cross_entropy(logits, batch.tensors["labels"])
+                labels = batch.tensors["labels"]
+                logits = self(PackedSequence(batch.tensors["tokens"], batch.host["batch_sizes"]), labels)
+                loss = functional.cross_entropy(logits, labels)
             loss.backward()
             nn.utils.clip_grad_norm_(self.parameters(), self.clip)
             self.optimizer.step()

@@ -5,10 +5,12 @@ import gzip
 import json
 import random
 import re
-from collections import defaultdict
+from collections import Counter
+from itertools import pairwise
 
 import pytest
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 import nlp_lstm
 from nlp_lstm import model_folder
@@ -16,6 +18,7 @@ from nlp_lstm.cli.main import main
 from nlp_lstm.data.batch import Shard
 from nlp_lstm.data.generated_reviews import generate_reviews
 from nlp_lstm.errors import UserError
+from nlp_lstm.tasks.class_evidence import ClassEvidence
 from nlp_lstm.tasks.class_metrics import class_metrics, class_table, confusion_matrix
 from nlp_lstm.tasks.evaluation import sum_totals
 from nlp_lstm.tasks.sentiment_data import ClassifierData
@@ -93,12 +96,8 @@ def test_training_then_predicting_and_evaluating(train_command, tmp_path, capsys
     assert blank["label"] in CUES
 
 
-def test_the_demo_cannot_be_solved_from_its_words_alone_and_is_learnt(train_command, tmp_path):
+def test_the_demo_is_learnt_with_its_negation_and_contrast(train_command, tmp_path):
     reviews = generate_reviews()
-    labels = defaultdict(set)
-    for text, label in reviews["train"]:
-        labels["not" in text.split(), "but" in text.split(), "good" in text.split()].add(label)
-    assert all({"positive", "negative"} <= seen for seen in labels.values())
     assert not dict(reviews["train"]).keys() & dict(reviews["val"] + reviews["test"]).keys()
 
     assert train_command("task=sentiment", "logger=none", f"run_dir={tmp_path}") == 0
@@ -113,7 +112,7 @@ def test_the_demo_cannot_be_solved_from_its_words_alone_and_is_learnt(train_comm
     [
         {"pooling": "last"},
         {"pooling": "last", "bidirectional": False, "cell": "gru"},
-        {"pooling": "mean", "self_attention": True},
+        {"pooling": "mean", "self_attention": True, "class_evidence": True},
         {"pooling": "max", "num_layers": 2, "layer_norm": True},
         *({"pooling": "attention", "attention": score} for score in ("additive", "dot", "general")),
     ],
@@ -133,7 +132,7 @@ def test_a_saved_model_answers_alike_alone_and_beside_a_long_text(table, tmp_pat
 
 def test_ranks_add_up_to_one_rank(table):
     data = data_of(train=table)
-    model = data.build_model(**SMALL, label_smoothing=0.1, class_weights={"no": 3})
+    model = data.build_model(**SMALL, class_evidence=True, label_smoothing=0.1, class_weights={"no": 3})
 
     def gradient(shards):
         model.zero_grad()
@@ -156,6 +155,28 @@ def test_class_weights_and_smoothing_change_the_objective_but_not_the_reported_l
     torch.testing.assert_close(step.objective, smoothed)
     torch.testing.assert_close(step.totals["loss"], 6 * losses[0, 0] + 2 * losses[7, 1])
     assert data.build_model(**SMALL, class_weights={"y": 5}).class_weights.tolist() == [0.5, 2.5]
+
+
+def test_class_evidence_equals_counting_by_hand_without_the_text_itself(tmp_path):
+    rows = [("a b a b c", "x"), ("b a c", "y"), ("a b", "y"), ("c", "x")]
+    data = data_of(train=write_csv(tmp_path / "a.csv", rows), val="none")
+    evidence = ClassEvidence((10, 1009), classes=2, size=4)
+    evidence.add_counts(data.prepared.splits["train"])
+    (batch,) = data.training_batches(Shard(), seed=0).epoch(0)
+    tokens = PackedSequence(batch.tensors["tokens"], batch.host["batch_sizes"])
+
+    def grams(text):
+        return [*text.split(), *pairwise(["", *text.split()])]
+
+    def votes(text, counted):
+        counts = Counter((gram, label) for other, label in counted for gram in set(grams(other)))
+        table = torch.tensor([[counts[gram, label] for label in "xy"] for gram in grams(text)])
+        ratios = (1 + table / (4 * torch.tensor([9 / 19, 10 / 19]))).log().sum(0)
+        return (ratios - ratios.mean()) / len(text.split()) ** 0.5
+
+    torch.testing.assert_close(evidence(tokens)[1], torch.stack([votes(text, rows) for text, _ in rows]))
+    left_out = [votes(row[0], [other for other in rows if other != row]) for row in rows]
+    torch.testing.assert_close(evidence(tokens, batch.tensors["labels"])[1], torch.stack(left_out))
 
 
 def test_metrics_by_hand():

@@ -70,9 +70,10 @@ def language_model(corpus, **settings):
     return model.eval()
 
 
-def assert_same_up_to_offset_and_scale(found, original):
-    found, original = found - found.mean(0), original - original.mean(0)
-    torch.testing.assert_close(found / found.norm(), original / original.norm())
+def assert_same_directions(found, original):
+    """Those from the centre of `original`, with all rows of one length."""
+    expected = torch.nn.functional.normalize(original - original.mean(0))
+    torch.testing.assert_close(found / found[0].norm(), expected)
 
 
 @pytest.mark.parametrize("layout", ["glove", "word2vec", "gzip"])
@@ -84,8 +85,10 @@ def test_word_vectors(table, tmp_path, caplog, layout):
         model = classifier(table, pretrained_embeddings=path)
     assert "covers 66.7% of the training tokens, and 3 of the 5 different ones" in caplog.text
     # The exact spelling wins, another case serves, and a word that training lacks is kept.
-    rows = model.encoder.embedding.weight[model.tokenizer.encode("the cat dog unseen")]
-    assert_same_up_to_offset_and_scale(rows, torch.tensor([[9.0, 1, 0], [7, 1, 1], [9, 2, 0], [8, 3, 3]]))
+    rows = model.encoder.embedding.weight[model.tokenizer.encode("the Cat cat Dog dog unseen")]
+    assert_same_directions(
+        rows, torch.tensor([[9.0, 1, 0], [8, 0, 1], [7, 1, 1], [9, 2, 0], [9, 2, 0], [8, 3, 3]])
+    )
 
 
 @pytest.mark.parametrize("sharded", [False, True])
@@ -97,7 +100,7 @@ def test_a_hub_models_table_and_tokenizer(table, hub_model, sharded):
         index = {"weight_map": {name: "part-1.safetensors", "other": "absent.safetensors"}}
         (hub_model / "model.safetensors.index.json").write_text(json.dumps(index))
     model = classifier(table, pretrained_embeddings=hub_model)
-    assert_same_up_to_offset_and_scale(model.encoder.embedding.weight[: len(PIECES)], original)
+    assert_same_directions(model.encoder.embedding.weight[: len(PIECES)], original)
     # Nothing is added, padded or cut, and a typed control token is text.
     assert model.tokenizer.encode("The cats sat [PAD]\n") == [3, 4, 6, 7, 9, 11, 10, len(PIECES)]
     assert model.tokenizer.encode("cat") == [4]
@@ -119,10 +122,10 @@ def test_training_keeps_frozen_embeddings_and_the_folder_stands_alone(
     trained = (model.task.network if task == "lm" else model.task.encoder).embedding.weight
     pair = trained[: len(PIECES)], original["bert.embeddings.word_embeddings.weight"]
     if frozen:
-        assert_same_up_to_offset_and_scale(*pair)
+        assert_same_directions(*pair)
     else:
         with pytest.raises(AssertionError):
-            assert_same_up_to_offset_and_scale(*pair)
+            assert_same_directions(*pair)
 
 
 @pytest.mark.parametrize(
@@ -205,3 +208,20 @@ def test_impossible_starts_are_explained(table, hub_model, tiny_corpus, tmp_path
     with pytest.raises(UserError, match="Add tokenizer=word"):
         bpe = {"kind": "bpe", "vocabulary_size": 300}
         LanguageModelData(tokenizer=bpe, pretrained_embeddings=tmp_path / "v.txt", **settings)
+
+
+def test_class_counts_carry_over_and_no_text_is_counted_twice(table, tmp_path):
+    source = classifier(table, {"class_evidence": True})
+    model_folder.save(source, tmp_path / "first")
+    (cat,) = source.tokenizer.encode("cat")
+
+    def counts(rows):
+        table.write_text("text,label\n" + rows)
+        model = classifier(table, init_from=tmp_path / "first")
+        assert torch.equal(model.embedding_gates, source.embedding_gates)
+        return model.evidence.counts[cat].tolist()
+
+    assert counts("the cat sat,a\nthe dog ran,b\n" * 8) == [8, 0]
+    assert counts("the cat sat,a\nthe dog ran,b\n" * 8 + "cat,b\n") == [8, 1]
+    assert counts("sat cat,a\nran cat,b\n") == [9, 1]
+    assert counts("cat,x\ndog,y\nran,z\n") == [1, 0, 0]
