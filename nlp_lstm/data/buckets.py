@@ -20,6 +20,8 @@ Output = TypeVar("Output")
 
 # This many batches' worth of examples are sorted by length: rows end together, yet batches still vary.
 _BATCHES_PER_POOL = 16
+# A batch of long inputs to predict is made smaller, so that a size which suits short ones is always safe.
+_MOST_PREDICTED_STEPS = 1 << 15
 
 
 class TrainingBuckets:
@@ -56,7 +58,8 @@ class EvaluationBuckets:
 
     def __init__(self, lengths: np.ndarray, collate: Collate, batch_size: int, shard: Shard) -> None:
         self._collate, self._shard = collate, shard
-        self._batches = [batch for batch in _sorted_batches(lengths, batch_size) if shard.rank < len(batch)]
+        batches = np.split(_longest_first(lengths), range(batch_size, len(lengths), batch_size))
+        self._batches = [batch for batch in batches if shard.rank < len(batch)]
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -77,14 +80,13 @@ def map_in_buckets(
     while pool := list(islice(remaining, batch_size * min(batch_size, _BATCHES_PER_POOL))):
         encoded = encode(pool)
         outputs: dict[int, Output] = {}
-        for batch in _sorted_batches(np.array([len(example) for example in encoded]), batch_size):
-            outputs.update(zip(batch.tolist(), process([encoded[index] for index in batch]), strict=True))
+        order = sorted(range(len(pool)), key=lambda index: -len(encoded[index]))
+        while order:
+            size = min(batch_size, max(1, _MOST_PREDICTED_STEPS // max(1, len(encoded[order[0]]))))
+            batch, order = order[:size], order[size:]
+            outputs.update(zip(batch, process([encoded[index] for index in batch]), strict=True))
         yield from (outputs[index] for index in range(len(pool)))
 
 
 def _longest_first(lengths: np.ndarray) -> np.ndarray:
     return np.argsort(-lengths, kind="stable")
-
-
-def _sorted_batches(lengths: np.ndarray, batch_size: int) -> list[np.ndarray]:
-    return np.split(_longest_first(lengths), range(batch_size, len(lengths), batch_size))

@@ -24,12 +24,13 @@ class Model:
         # The underlying `torch.nn.Module`.
         self.task: Task = model_folder.load(Path(folder).expanduser(), _usable_device(device))
 
-    def predict(self, inputs: Iterable[Any], *, batch_size: int = _BATCH_SIZE) -> list[Record]:
+    def predict(self, inputs: Iterable[Any], *, batch_size: int | None = None) -> list[Record]:
         """One record for every input, in order."""
         return list(self.predict_lazily(inputs, batch_size=batch_size))
 
-    def predict_lazily(self, inputs: Iterable[Any], *, batch_size: int = _BATCH_SIZE) -> Iterator[Record]:
+    def predict_lazily(self, inputs: Iterable[Any], *, batch_size: int | None = None) -> Iterator[Record]:
         """`predict` in bounded memory, for any number of inputs."""
+        batch_size = self.task.prediction_batch_size if batch_size is None else batch_size
         check_integer("The batch size", batch_size)
         if isinstance(inputs, str):
             raise UserError("predict takes a list of inputs. For a single text, write predict([text]).")

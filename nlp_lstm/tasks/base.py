@@ -38,6 +38,8 @@ class Task(nn.Module, ABC):
     name: ClassVar[str]
     # The metric that picks the best model, and its better direction.
     selection: tuple[str, Literal["min", "max"]] = ("loss", "min")
+    # For `predict`, unless the user chooses.
+    prediction_batch_size: ClassVar[int] = 32
 
     @property
     def device(self) -> torch.device:
@@ -47,13 +49,15 @@ class Task(nn.Module, ABC):
     def evaluating(self) -> Iterator[None]:
         """No dropout, gradients or mixed precision within the block."""
         was_training, allow_tf32 = self.training, torch.backends.cudnn.allow_tf32
-        self.eval()
+        if was_training:  # Changing the mode visits every module, which is slow beside a small batch.
+            self.eval()
         torch.backends.cudnn.allow_tf32 = False  # By default cuDNN rounds fp32 to TF32.
         try:
             with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
                 yield
         finally:
-            self.train(was_training)
+            if was_training:
+                self.train()
             torch.backends.cudnn.allow_tf32 = allow_tf32
 
     @abstractmethod

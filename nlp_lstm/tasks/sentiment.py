@@ -65,6 +65,7 @@ class ClassifierSettings(TextEncoderSettings):
 class Classifier(Task):
     name = "sentiment"
     selection = ("f1", "max")
+    prediction_batch_size = 256
     class_weights: Tensor
     embedding_gates: Tensor
 

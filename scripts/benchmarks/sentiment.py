@@ -1,7 +1,12 @@
-"""The default classifier beside a stock packed `nn.LSTM` script with the same model, tokens and buckets."""
+"""The default classifier beside a stock packed `nn.LSTM` script with the same model, tokens and buckets.
+
+On a CPU the backward pass of a packed `nn.LSTM` takes time that grows with the square of the length, which is
+most of the difference on long texts.
+"""
 
 from collections.abc import Iterator
 from copy import deepcopy
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -22,8 +27,10 @@ from nlp_lstm.training.graphs import GraphedStep
 from nlp_lstm.training.step import TrainingStep
 
 # Below the data folder: the training file, and how many of its batches and texts one round takes.
-CASES = {"sst2/train.tsv": (40, 1024), "imdb_sample/train.csv.gz": (6, 512)}
-PREDICTION_BATCH = 32
+CASES = {"sst2/train.tsv": (40, 2048), "imdb_sample/train.csv.gz": (3, 512)}
+# The stock script predicts with whichever is faster.
+STOCK_BATCH_SIZES = (32, 256)
+CONF = Path(__file__).resolve().parents[2] / "conf"
 
 
 class StockClassifier(nn.Module):
@@ -65,13 +72,12 @@ class StockClassifier(nn.Module):
             self.optimizer.step()
 
     @torch.inference_mode()
-    def predict(self, texts: list[str]) -> list[list[float]]:
+    def predict(self, texts: list[str], batch_size: int) -> list[list[float]]:
         self.eval()
         ids = [torch.tensor(each) for each in self.tokenizer.encode_batch(texts)]
         order = torch.tensor([len(each) for each in ids]).argsort(descending=True)
         logits = [
-            self(pack_sequence([ids[index] for index in rows.tolist()]))
-            for rows in order.split(PREDICTION_BATCH)
+            self(pack_sequence([ids[index] for index in rows.tolist()])) for rows in order.split(batch_size)
         ]
         self.train()
         return torch.cat(logits).cpu()[order.argsort()].softmax(1).tolist()
@@ -80,22 +86,23 @@ class StockClassifier(nn.Module):
 def _rows(
     bench: Bench, path: Path, batch_count: int, text_count: int
 ) -> Iterator[tuple[str, dict[str, float]]]:
-    config = compose(["task=sentiment", f"data.train={path}"], None)
+    config = compose(["task=sentiment", f"data.train={path}"], CONF)
     data = instantiate(config.data, _convert_="all")
     ours = data.build_model(**instantiate(config.model, _convert_="all")).to(bench.device)
     clip = config.trainer.gradient_clip_val
     stock = StockClassifier(bench, ours, config.optimizer.lr, clip)
 
     texts = list(islice(read_texts(path, DEFAULT_ENCODING, Columns()), text_count))
-    answers = [list(record["probabilities"].values()) for record in ours.predict(texts, PREDICTION_BATCH)]
-    np.testing.assert_allclose(answers, stock.predict(texts), atol=1e-3, err_msg="The two models differ.")
-    times = bench.race(
-        {"Ours": lambda: list(ours.predict(texts, PREDICTION_BATCH)), "Stock": lambda: stock.predict(texts)}
-    )
-    yield "prediction from text", _rates(sum(map(len, ours.tokenizer.encode_batch(texts))), times)
+    predict = partial(ours.eval().predict, texts, ours.prediction_batch_size)
+    answers = [list(record["probabilities"].values()) for record in predict()]
+    np.testing.assert_allclose(answers, stock.predict(texts, 32), atol=1e-3, err_msg="The two models differ.")
+    stocks = {str(size): partial(stock.predict, texts, size) for size in STOCK_BATCH_SIZES}
+    times = bench.race({"Ours": lambda: list(predict()), **stocks})
+    best = {"Ours": times.pop("Ours"), "Stock": min(times.values())}
+    yield "prediction from text", _rates(sum(map(len, ours.tokenizer.encode_batch(texts))), best)
 
     optimizer = instantiate(config.optimizer, _convert_="all")
-    step = GraphedStep(TrainingStep(ours, optimizer, dtype=DTYPES[bench.precision], clip_norm=clip))
+    step = GraphedStep(TrainingStep(ours.train(), optimizer, dtype=DTYPES[bench.precision], clip_norm=clip))
     buckets = data.training_batches(Shard(), seed=0)
 
     def batches() -> Iterator[Batch]:

@@ -52,6 +52,14 @@ def test_mapping_keeps_the_order_and_reads_only_a_little_ahead():
     assert list(islice(map_in_buckets(endless, 3, list, process), 50)) == [i * 7 % 11 for i in range(50)]
 
 
+def test_long_inputs_are_mapped_in_smaller_batches():
+    texts = ["x" * 40_000] + ["x" * 10_000] * 3 + [""] * 5
+    assert (
+        list(map_in_buckets(texts, 5, list, lambda batch: [len(batch)] * len(batch)))
+        == [1] + [3] * 3 + [5] * 5
+    )
+
+
 def test_packing_equals_torchs():
     sequences = [[1], [2, 3, 4], [5, 6], [7, 8, 9]]
     ragged = Ragged.join([Ragged.of(sequences[:1]), Ragged.of(sequences[1:])])

@@ -7,6 +7,7 @@ import random
 import re
 from collections import Counter
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 import torch
@@ -23,6 +24,7 @@ from nlp_lstm.tasks.class_metrics import class_metrics, class_table, confusion_m
 from nlp_lstm.tasks.evaluation import sum_totals
 from nlp_lstm.tasks.sentiment_data import ClassifierData
 
+CONF = Path(__file__).resolve().parents[2] / "conf"
 CUES = {"01": "apple", "no": "brick", "très/bon": "cloud"}
 SMALL = {"embedding_size": 8, "hidden_size": 8}
 
@@ -329,4 +331,4 @@ def test_bad_settings_are_explained(table, settings, message):
 def test_presets_name_their_data_and_not_the_demo(choice, hub):
     from nlp_lstm.cli.overrides import compose
 
-    assert compose(["task=sentiment", choice], None).data.preset == {"hub": hub}
+    assert compose(["task=sentiment", choice], CONF).data.preset == {"hub": hub}
