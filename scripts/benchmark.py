@@ -18,13 +18,15 @@ PARTS = {
     "lm-step": ("language_model", "step"),
 }
 # These also take the folder of `--data`.
-DATA_PARTS = {"sentiment": ("sentiment", "classifier")}
+DATA_PARTS = {"lm-training": ("language_model", "training"), "sentiment": ("sentiment", "classifier")}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*PARTS, *DATA_PARTS], help="the parts to run")
-    parser.add_argument("--data", type=Path, help="a folder with sst2/train.tsv and imdb_sample/train.csv.gz")
+    parser.add_argument(
+        "--data", type=Path, help="a folder with ptb/train.txt, sst2/train.tsv and imdb_sample/train.csv.gz"
+    )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--precision", choices=DTYPES, default="fp32", help="16-bit types run under autocast")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
@@ -39,9 +41,8 @@ def main() -> None:
     torch.backends.cuda.matmul.allow_tf32 = options.device == "cuda"
     bench = Bench(torch.device(options.device), options.precision, options.seconds)
     where = torch.cuda.get_device_name() if options.device == "cuda" else f"{options.threads} CPU threads"
-    print(
-        f"torch {torch.__version__}, {where}, {options.precision}; best product {bench.best_rate / 1e9:,.0f} GFLOP/s"
-    )
+    rate = f"best product {bench.best_rate / 1e9:,.0f} GFLOP/s"
+    print(f"torch {torch.__version__}, {where}, {options.precision}; {rate}")
     for part in parts:
         module, function = {**PARTS, **DATA_PARTS}[part]
         arguments = (bench, options.data) if part in DATA_PARTS else (bench,)

@@ -88,6 +88,13 @@ def native_engine(device: torch.device) -> str:
     return "numba" if device.type == "cpu" else "triton"
 
 
+def has_native_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
 def compute_dtype(tensor: Tensor) -> torch.dtype:
     """The type in which a product of `tensor` is computed, autocast considered."""
     kind = tensor.device.type

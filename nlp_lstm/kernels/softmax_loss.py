@@ -17,7 +17,7 @@ from nlp_lstm.kernels.program import Buffer, Program, Scope, stores
 from nlp_lstm.kernels.symbols import row_width, symbol
 
 # Logits in a chunk: about a last-level cache's worth on a CPU, and enough to fill a GPU.
-_CHUNK_LOGITS = {"cpu": 1 << 22, "gpu": 1 << 26}
+_CHUNK_LOGITS = {"cpu": 1 << 23, "gpu": 1 << 26}
 # With fewer rows, the products would spend their time reading the weight.
 _FEWEST_ROWS = 256
 

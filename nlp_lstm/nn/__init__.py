@@ -1,5 +1,6 @@
 """Layers. They need only torch, NumPy and the backend in use."""
 
+from nlp_lstm.kernels.backends import BACKENDS
 from nlp_lstm.kernels.softmax_loss import linear_cross_entropy, target_log_probabilities
 from nlp_lstm.nn.crf import CRF
 from nlp_lstm.nn.dropout import SequenceDropout
@@ -10,6 +11,7 @@ from nlp_lstm.nn.self_attention import SelfAttention
 from nlp_lstm.nn.stack import RecurrentStack
 
 __all__ = [
+    "BACKENDS",
     "CELL_NAMES",
     "CRF",
     "GRU",

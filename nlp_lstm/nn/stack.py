@@ -1,27 +1,23 @@
 """A stack of recurrent layers on any cell: its parameters, its inputs, and the choice of backend."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from nlp_lstm.cells.equations import Cell
+from nlp_lstm.cells.equations import Cell, LSTMCell
 from nlp_lstm.cells.step import Step
-from nlp_lstm.errors import UserError
 from nlp_lstm.kernels import fused, reference, vendor
-from nlp_lstm.kernels.engine import compute_dtype, engine_obstacle, load_engine, native_engine
+from nlp_lstm.kernels.backends import BACKENDS, Request
+from nlp_lstm.kernels.engine import compute_dtype, load_engine
 from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.kernels.reference import Trace
 from nlp_lstm.nn.dropout import check_probability, drop_rows, dropout_mask
 
-BACKENDS = ("auto", "reference", "vendor", "numba", "triton")
+_TORCH_LSTM, _TINY_WIDTH, _TINY_INPUT = Step(LSTMCell()), 64, 8192
 _TORCH_MODES = {"lstm": "LSTM", "gru": "GRU", "rnn_tanh": "RNN_TANH", "rnn_relu": "RNN_RELU"}
-
-
-class BackendError(UserError, RuntimeError):
-    """A backend was named that cannot serve the call."""
 
 
 class RecurrentStack(nn.RNNBase):
@@ -135,7 +131,33 @@ class RecurrentStack(nn.RNNBase):
         if torch.compiler.is_compiling() and not torch.compiler.is_exporting():
             # Compiling would unroll the time loop, which is fused already.
             return torch.compiler.disable(self._call)(input, hx, None)
+        if isinstance(input, Tensor) and self._is_tiny(input, hx):
+            return self._call_torch(input, hx)
         return self._call(input, hx, None)
+
+    def _is_tiny(self, input: Tensor, hx: Any) -> bool:
+        """Whether this is torch's own LSTM on so little input that the general path's checks would show."""
+        return (
+            self.hidden_size <= _TINY_WIDTH
+            and input.is_cpu
+            and input.dim() == 3
+            and 0 < input.numel() <= _TINY_INPUT
+            and (self.backend, self.step, self.merge, self.proj_size) == ("auto", _TORCH_LSTM, "concat", 0)
+            and not (self.training and (self.dropout or self.recurrent_dropout or self.weight_dropout))
+            and compute_dtype(input) == input.dtype == torch.float32
+            and (hx is None or isinstance(hx, tuple))
+        )
+
+    def _call_torch(self, input: Tensor, hx: Any) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        self._update_flat_weights()
+        self.check_input(input, None)
+        shape = self.get_expected_hidden_size(input, None)
+        hx = (input.new_zeros(shape),) * 2 if hx is None else hx
+        for state in hx:
+            self.check_hidden_size(state, shape)
+        options = (True, self.num_layers, 0.0, self.training, self.bidirectional, self.batch_first)
+        output, hidden, memory = torch.lstm(input, hx, self._flat_weights, *options)  # type: ignore[arg-type]
+        return output, (hidden, memory)
 
     def trace(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any, list[dict[str, Any]]]:
         """The output, the final state and, for each layer, every step's gates, "hidden" and (LSTM) "cell" state.
@@ -182,7 +204,7 @@ class RecurrentStack(nn.RNNBase):
 
     def _initial_states(self, hx: Any, rows: Tensor, layout: Layout, batched: bool) -> list[Tensor]:
         """[layers * D, B, H] each. Everything is checked here, as the fused kernels take shapes on trust."""
-        weight = self.weight_ih_l0
+        weight = cast(Tensor, self.weight_ih_l0)
         if rows.dim() != 2 or rows.shape[1] != self.input_size:
             raise RuntimeError(
                 f"input.size(-1) must be equal to input_size. Expected {self.input_size}, got {rows.shape[-1]}"
@@ -204,29 +226,6 @@ class RecurrentStack(nn.RNNBase):
         if any(tensor.device != weight.device for tensor in (rows, *states)):
             raise RuntimeError(f"The input and the state must be on the layer's device, {weight.device}")
         return states
-
-    def _obstacle(self, backend: str, rows: Tensor) -> str | None:
-        """Why the backend cannot serve this call, or None if it can."""
-        if backend == "reference":
-            return None
-        if backend != "vendor":
-            return (
-                "it has no proj_size"
-                if self.proj_size
-                else engine_obstacle(backend, rows.device, compute_dtype(rows))
-            )
-        if self.step.cell not in vendor.KERNELS or self.step.layer_norm:
-            return "it has only torch's own cells, without layer norm"
-        return "it has no recurrent dropout" if self.recurrent_dropout and self.training else None
-
-    def _choose_backend(self, rows: Tensor) -> str:
-        if self.backend != "auto":
-            if obstacle := self._obstacle(self.backend, rows):
-                raise BackendError(f"backend={self.backend!r} cannot serve this call: {obstacle}")
-            return self.backend
-        own = native_engine(rows.device)
-        preferred = (own, "vendor", "reference") if rows.is_cpu else ("vendor", own, "reference")
-        return next(backend for backend in preferred if not self._obstacle(backend, rows))
 
     def _layer_weights(self, layer: int) -> list[dict[str, Tensor]]:
         """Each direction's weights for one call, after weight dropout."""
@@ -250,10 +249,14 @@ class RecurrentStack(nn.RNNBase):
     def _run(
         self, rows: Tensor, layout: Layout, states: list[Tensor], traces: list[Trace] | None
     ) -> tuple[Tensor, list[Tensor]]:
-        backend = self._choose_backend(rows) if traces is None else "reference"
+        packed, masked = layout.batch_sizes is not None, self.training and self.recurrent_dropout > 0
+        request = Request(self.step, rows, packed, self.proj_size > 0, masked)
+        backend = request.choose(self.backend) if traces is None else "reference"
         dropout = self.dropout if self.training else 0.0
         sums = self.bidirectional and self.merge == "sum"
-        if backend == "vendor" and not sums and not (dropout and self.locked_dropout):
+        # cuDNN's own dropout keeps a random state, which is slow to reseed and which a graph cannot capture.
+        own_masks = dropout and (self.locked_dropout or rows.is_cuda)
+        if backend == "vendor" and not sums and not own_masks:
             return self._run_vendor(rows, layout, states, range(self.num_layers), dropout)
         finals = []
         by_layer = zip(*(state.chunk(self.num_layers) for state in states), strict=True)

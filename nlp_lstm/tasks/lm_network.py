@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.checks import check_choice, check_flag, check_integer, check_number
-from nlp_lstm.nn import CELL_NAMES, SequenceDropout, TokenEmbedding, recurrent_layer
-from nlp_lstm.nn.stack import BACKENDS
+from nlp_lstm.nn import BACKENDS, CELL_NAMES, SequenceDropout, TokenEmbedding, recurrent_layer
 from nlp_lstm.tasks.base import State
 
 

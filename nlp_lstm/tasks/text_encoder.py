@@ -10,8 +10,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.checks import check_choice, check_fields
 from nlp_lstm.errors import UserError
-from nlp_lstm.nn import CELL_NAMES, SequenceDropout, TokenEmbedding, recurrent_layer
-from nlp_lstm.nn.stack import BACKENDS
+from nlp_lstm.nn import BACKENDS, CELL_NAMES, SequenceDropout, TokenEmbedding, recurrent_layer
 
 
 @dataclass(frozen=True)

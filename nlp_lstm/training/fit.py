@@ -13,6 +13,7 @@ import torch
 from nlp_lstm.data.batch import Shard
 from nlp_lstm.errors import UserError
 from nlp_lstm.tasks.base import Task, TaskData
+from nlp_lstm.tasks.saved import own_weights
 from nlp_lstm.training.checkpoint import Checkpoint
 from nlp_lstm.training.datamodule import TaskDataModule
 from nlp_lstm.training.launch import build_trainer, ending_together
@@ -23,7 +24,6 @@ from nlp_lstm.training.run_folder import RunFolder, claim
 from nlp_lstm.training.settings import RunSettings
 from nlp_lstm.training.signals import Interrupted, StopSignals
 from nlp_lstm.training.supervisor import Supervisor
-from nlp_lstm.training.weights import weights_of
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,7 @@ def fit(
             folder = stack.enter_context(claim(settings.run_dir, settings.resume))
             if folder.checkpoint.exists():
                 checkpoint = Checkpoint.read(folder.checkpoint)
-                checkpoint.check_continues(config, fingerprint, weights_of(task))
+                checkpoint.check_continues(config, fingerprint, own_weights(task))
                 log.info("Resuming after step %d.", checkpoint.progress["step"])
                 for change in checkpoint.changed_settings(config).values():
                     log.info("  %s", change)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,7 +33,7 @@ class GraphedStep:
         self.step = step
         self._shapes: dict[Hashable, _Captured | None] = {}
         # Graphs run one at a time and hand on nothing but copies, so they can share their memory.
-        self._pool = None
+        self._pool: Any = None
 
     def __call__(self, batches: Sequence[Batch], state: State) -> State:
         # What stays on the host, such as lengths, steers the step in ways that a graph would freeze.

@@ -15,10 +15,10 @@ from pytorch_lightning.strategies import DDPStrategy
 
 from nlp_lstm.checks import check_integer
 from nlp_lstm.errors import UserError
+from nlp_lstm.tasks.saved import own_weights
 from nlp_lstm.training.health import Diverged
 from nlp_lstm.training.settings import TrainerSettings
 from nlp_lstm.training.signals import Interrupted
-from nlp_lstm.training.weights import weights_of
 
 
 class _UnwrappedDDP(DDPStrategy):
@@ -26,7 +26,7 @@ class _UnwrappedDDP(DDPStrategy):
 
     def configure_ddp(self) -> None:
         assert self.model is not None
-        for tensor in weights_of(self.model).values():
+        for tensor in own_weights(self.model).values():
             dist.broadcast(tensor, 0)
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from nlp_lstm.data.batch import Shard
 from nlp_lstm.tasks.base import State, Task
+from nlp_lstm.tasks.saved import own_weights
 from nlp_lstm.training.checkpoint import Checkpoint
 from nlp_lstm.training.datamodule import Window
 from nlp_lstm.training.graphs import GraphedStep
@@ -19,7 +20,7 @@ from nlp_lstm.training.precision import choose_dtype
 from nlp_lstm.training.ranks import Ranks
 from nlp_lstm.training.settings import RunSettings
 from nlp_lstm.training.step import TrainingStep
-from nlp_lstm.training.weights import copy_into, weights_of
+from nlp_lstm.training.weights import copy_into
 
 
 class TaskModule(LightningModule):
@@ -79,7 +80,7 @@ class TaskModule(LightningModule):
             config=config,
             fingerprint=fingerprint,
             progress=asdict(self.progress),
-            weights=weights_of(self.task),
+            weights=own_weights(self.task),
             best_weights=self.best_weights,
             average=self.step.average,
             optimizer=self._optimizer_state(),
@@ -91,7 +92,7 @@ class TaskModule(LightningModule):
         self.progress = Progress(**checkpoint.progress)
         self._lr_cut = self.settings.schedule.cut(self.progress.scores)
         self.best_weights = checkpoint.best_weights
-        copy_into(weights_of(self.task), checkpoint.weights)
+        copy_into(own_weights(self.task), checkpoint.weights)
         for targets, saved in (
             (self.step.average, checkpoint.average),
             (self._optimizer_state(), checkpoint.optimizer),

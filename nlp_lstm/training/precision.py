@@ -3,6 +3,7 @@
 import torch
 
 from nlp_lstm.errors import UserError
+from nlp_lstm.kernels.engine import has_native_bf16
 
 # Lightning's names. Weights always stay in fp32.
 PRECISIONS = {
@@ -13,13 +14,6 @@ PRECISIONS = {
     "16-mixed": torch.float16,
     "16": torch.float16,
 }
-
-
-def has_native_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    capabilities = torch.cpu.get_capabilities()
-    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
 def choose_dtype(precision: str, device: torch.device) -> torch.dtype:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
+from nlp_lstm.tasks.saved import own_weights
 from nlp_lstm.training import health
 from nlp_lstm.training.checkpoint import Checkpoint
 from nlp_lstm.training.datamodule import TaskDataModule
@@ -14,7 +15,7 @@ from nlp_lstm.training.recorder import Recorder
 from nlp_lstm.training.run_folder import RunFolder
 from nlp_lstm.training.signals import Interrupted, StopSignals
 from nlp_lstm.training.stopwatch import Stopwatch
-from nlp_lstm.training.weights import copy_into, cpu_copies, swapped_in, weights_of
+from nlp_lstm.training.weights import copy_into, cpu_copies, swapped_in
 
 
 class Supervisor(Callback):
@@ -97,7 +98,7 @@ class Supervisor(Callback):
         with swapped_in(task, self.module.best_weights):
             if self.data.has("test"):
                 test = evaluate(task, self.data.evaluation_batches("test"), self.ranks, self.signals)
-        copy_into(weights_of(task), self.module.best_weights)
+        copy_into(own_weights(task), self.module.best_weights)
         self.stopwatch.update()
         self.metrics = {
             **_prefixed("val", progress.best_metrics),
@@ -171,7 +172,7 @@ class Supervisor(Callback):
                 is_best = self._validate() if self.data.has("val") else True
                 if is_best:
                     self.progress.best_step = self.progress.step
-                    self.module.best_weights = cpu_copies(weights_of(task))
+                    self.module.best_weights = cpu_copies(own_weights(task))
             self.progress.validated_step = self.progress.step
             # The checkpoint comes first, so that a run which has a model can always be resumed.
             self._save_checkpoint()

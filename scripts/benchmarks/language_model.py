@@ -1,5 +1,14 @@
 """A whole language-model training step at Penn Treebank's sizes, beside a stock `nn.LSTM` script."""
 
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,6 +23,7 @@ from nlp_lstm.training.optimizers import AdamW
 from nlp_lstm.training.step import TrainingStep
 
 VOCABULARY, BPTT, LAYERS, DROPOUT, CLIP = 10_000, 35, 2, 0.2, 1.0
+TRAIN = Path(__file__).resolve().parents[2] / "train.py"
 # Width and batch size.
 SIZES = {"cpu": [(200, 20), (200, 32), (650, 20)], "cuda": [(200, 20), (650, 20), (1500, 20), (650, 128)]}
 
@@ -86,4 +96,47 @@ def step(bench: Bench) -> None:
     table = Table(f"Language-model training step, {VOCABULARY:,} words, {BPTT} steps (ms)")
     for width, rows in SIZES[bench.device.type]:
         table.add(f"{LAYERS} x {width}, batch {rows}", _row(bench, width, rows))
+    table.close()
+
+
+def _command_rate(bench: Bench, text: Path, rows: int, steps: int) -> float:
+    """What the training command reports, with Lightning, data loading and the default logger."""
+    precision = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}[bench.precision]
+    with tempfile.TemporaryDirectory() as folder:
+        run = Path(folder) / "run"
+        settings = {"experiment": "ptb_small", "data.train": text, "data.val": "none", "run_dir": run}
+        settings |= {"data.batch_size": rows, "trainer.max_steps": steps, "trainer.precision": precision}
+        settings |= {"trainer.accelerator": bench.device.type}
+        command = [sys.executable, str(TRAIN), *(f"{key}={value}" for key, value in settings.items())]
+        threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
+        subprocess.run(command, check=True, capture_output=True, env=os.environ | threads)
+        return json.loads((run / "metrics.json").read_text())["train/tokens_per_second"]
+
+
+def _stock_rate(bench: Bench, tokens: Tensor, rows: int, steps: int) -> float:
+    streams = tokens[: len(tokens) // rows * rows].view(rows, -1).T.contiguous().to(bench.device)
+    windows = streams.unfold(0, BPTT + 1, BPTT).transpose(1, 2)
+    stock = StockTrainer(bench, 200)
+    stock(windows[0, :-1], windows[0, 1:])
+    start = time.perf_counter()
+    for number in range(steps):
+        window = windows[number % len(windows)]
+        stock(window[:-1], window[1:])
+    stock.bias.tolist()  # Waits for a GPU.
+    return steps * rows * BPTT / (time.perf_counter() - start)
+
+
+def training(bench: Bench, data: Path) -> None:
+    text, ids = data / "ptb" / "train.txt", dict[str, int]()
+    words = text.read_text().replace("\n", " <eos> ").split()
+    tokens = torch.tensor([ids.setdefault(word, len(ids)) for word in words])
+    steps = 80 if bench.device.type == "cpu" else 2000
+    table = Table(f"`experiment=ptb_small` through the command, {steps} steps (tokens/s)")
+    for rows in (20, 32):
+        rounds = [
+            (_command_rate(bench, text, rows, steps), _stock_rate(bench, tokens, rows, steps))
+            for _ in range(3)
+        ]
+        ours, stock = map(statistics.median, zip(*rounds, strict=True))
+        table.add(f"2 x 200, batch {rows}", {"Ours": ours, "Stock": stock, "x stock": ours / stock})
     table.close()

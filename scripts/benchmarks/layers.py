@@ -139,8 +139,8 @@ def graphed(work: Work) -> Work:
         work()
     with torch.cuda.graph(graph, stream=stream):
         work()
-    # The closure keeps the captured tensors alive.
-    return lambda: (graph.replay(), work)
+    graph.work = work  # type: ignore[attr-defined]  # Keeps the captured tensors alive.
+    return graph.replay
 
 
 def _cases(bench: Bench, **changes: Any) -> Iterator[Case]:

@@ -173,13 +173,14 @@ def test_an_empty_batch():
         ((PackedSequence(torch.zeros(4, 3), torch.tensor([3, 2])),), "batch_sizes"),
     ],
 )
-def test_bad_input_is_refused(arguments, message):
+@pytest.mark.parametrize("backend", ["auto", "numba"])
+def test_bad_input_is_refused(arguments, message, backend):
     with pytest.raises((RuntimeError, ValueError), match=message):
-        nn.LSTM(3, 5)(*arguments)
+        nn.LSTM(3, 5, backend=backend)(*arguments)
 
 
 def test_a_replaced_parameter_of_the_wrong_shape_is_refused():
-    layer = nn.LSTM(3, 5)
+    layer = nn.LSTM(3, 5, backend="numba")
     layer.bias_hh_l0 = torch.nn.Parameter(torch.zeros(7))
     with pytest.raises(RuntimeError, match="bias_hh_l0"):
         layer(torch.zeros(4, 2, 3))
@@ -201,14 +202,14 @@ def test_a_named_backend_that_cannot_serve_raises(options):
 
 
 def test_the_layers_load_nothing_but_their_backend_and_reuse_its_kernels():
-    results(nn.LSTM(3, 5), [2, 3])
+    results(nn.GRU(3, 5), [2, 3])
     script = """
 import sys, torch
-from nlp_lstm.nn import LSTM
+from nlp_lstm.nn import GRU
 assert "numba" not in sys.modules
 from numba.core import event
 with event.install_recorder("numba:run_pass") as compilations:
-    LSTM(3, 5)(torch.zeros(4, 2, 3))[0].sum().backward()
+    GRU(3, 5)(torch.zeros(4, 2, 3))[0].sum().backward()
 assert not compilations.buffer
 assert not {"datasets", "hydra", "pytorch_lightning", "tokenizers", "triton", "wandb"} & set(sys.modules)
 """

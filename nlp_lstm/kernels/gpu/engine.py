@@ -38,7 +38,7 @@ def _capacity(device: torch.device) -> tuple[int, int]:
     if device.type != "cuda":
         # The interpreter runs one block after the other, so a second would never reach a barrier.
         return 1, 1 << 16
-    properties = torch.cuda.get_device_properties(device)
+    properties: Any = torch.cuda.get_device_properties(device)
     return properties.multi_processor_count, properties.shared_memory_per_block_optin
 
 
@@ -131,7 +131,7 @@ def sweep(program: Program, tensors: Tensors, layout: Layout, weight: Tensor, ba
         (min(most_blocks, max(tiles, layout.rows)), directions),
         device,
         *(buffers, operand, packed, tensors["product"], layout.offsets),
-        *(torch.zeros(32 * directions, dtype=torch.int32, device=device), layout.rows, layout.steps),
+        *(torch.zeros(64 * directions, dtype=torch.int32, device=device), layout.rows, layout.steps),
         **row_options(program, width),
         BACKWARD=int(backward),
         GATES=gates,

@@ -9,20 +9,12 @@ Axis 0 of the grid holds the blocks that share the work, and axis 1 the directio
 import triton
 import triton.language as tl
 
+from nlp_lstm.kernels.gpu.signals import arrive, wait
+
 
 @triton.jit(do_not_specialize=["rows"])
 def map_rows(buffers, rows, RUN_ROWS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
-    RUN_ROWS(buffers, 0, rows, rows, WIDTH, WIDTH, BLOCK)
-
-
-@triton.jit
-def _barrier(counter, passed):
-    """Waits for all the blocks of this direction. A cooperative launch guarantees that they run together."""
-    tl.debug_barrier()
-    arrived = tl.atomic_add(counter, 1, sem="acq_rel") + 1
-    while arrived < (passed + 1) * tl.num_programs(0):
-        arrived = tl.atomic_add(counter, 0, sem="acquire")
-    tl.debug_barrier()
+    RUN_ROWS(buffers, 0, rows, rows, None, 0, WIDTH, WIDTH, BLOCK)
 
 
 @triton.jit
@@ -84,16 +76,22 @@ def sweep(
     operand += direction * rows * SLOTS * PITCH
     weight += direction * GATES * WIDTH * PITCH
     product += direction * rows * GATES * WIDTH
-    counter = counters + direction * 32  # A cache line each.
+    # A cache line each.
+    rows_done, products_done = counters + direction * 64, counters + direction * 64 + 32
+    ahead = direction == BACKWARD
+    span = offsets + tl.where(ahead, 0, steps - 1)
+    next_first, next_stop = tl.load(span), tl.load(span + 1)
     for done in range(steps):
-        step = tl.where(direction == BACKWARD, done, steps - 1 - done)
-        first_token = tl.load(offsets + step)
-        count = (tl.load(offsets + step + 1) - first_token).to(tl.int32)
+        first_token, count = next_first, (next_stop - next_first).to(tl.int32)
+        # Read a step early, so that no step starts by waiting for memory.
+        span += tl.where(done + 1 < steps, tl.where(ahead, 1, -1), 0)
+        next_first, next_stop = tl.load(span), tl.load(span + 1)
         if BACKWARD:
-            RUN_ROWS(buffers, first_token, count, rows, WIDTH, PITCH, BLOCK)
-            _barrier(counter, 2 * done)
+            RUN_ROWS(buffers, first_token, count, rows, products_done, done, WIDTH, PITCH, BLOCK)
+            arrive(rows_done)
+        wait(rows_done, done + BACKWARD)
         _multiply(operand, weight, product, count, GATES, SLOTS, WIDTH, PITCH, TILE, PRECISION)
+        arrive(products_done)
         if not BACKWARD:
-            _barrier(counter, 2 * done)
-            RUN_ROWS(buffers, first_token, count, rows, WIDTH, PITCH, BLOCK)
-        _barrier(counter, 2 * done + 1)
+            RUN_ROWS(buffers, first_token, count, rows, products_done, done + 1, WIDTH, PITCH, BLOCK)
+            arrive(rows_done)

@@ -9,6 +9,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
+from nlp_lstm.kernels.gpu.signals import wait
 from nlp_lstm.kernels.program import Buffer, Pass, Program, Scope
 from nlp_lstm.kernels.symbols import REDUCTIONS, Symbol
 
@@ -46,12 +47,13 @@ def rows_function(program: Program, looped: bool) -> Any:
 
     A row is held in registers if it fits in BLOCK columns. If not, it is `looped`: each pass walks over it and
     computes again what it needs. The slots of "operand" are PITCH apart, and all others WIDTH.
+    "product" is ready once `counter` has seen so many `rounds`.
     """
     source = "\n".join(_Writer(program, looped).lines()) + "\n"
     # Triton reads a function's source through `inspect`.
     filename = f"<row program {hashlib.sha256(source.encode()).hexdigest()[:16]}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    namespace: dict[str, Any] = {"tl": tl, "__name__": __name__}
+    namespace: dict[str, Any] = {"tl": tl, "wait": wait, "__name__": __name__}
     exec(compile(source, filename, "exec"), namespace)
     return triton.jit(namespace["run_rows"])
 
@@ -71,7 +73,8 @@ class _Writer:
         )
 
     def lines(self) -> Iterator[str]:
-        yield "def run_rows(buffers, first_token, count, rows, WIDTH: tl.constexpr, PITCH: tl.constexpr, BLOCK: tl.constexpr):"
+        sizes = "WIDTH: tl.constexpr, PITCH: tl.constexpr, BLOCK: tl.constexpr"
+        yield f"def run_rows(buffers, first_token, count, rows, counter, rounds, {sizes}):"
         yield from _indented(self._function())
 
     def _function(self) -> Iterator[str]:
@@ -90,10 +93,16 @@ class _Writer:
         yield "inside = columns < WIDTH"
 
     def _row(self) -> Iterator[str]:
-        # Loads come first, so that their latencies overlap.
-        for load in self.program.loads:
-            if load.is_scalar or not self.looped:
+        # Loads come first, so that their latencies overlap each other and the wait for the product.
+        loads = [load for load in self.program.loads if load.is_scalar or not self.looped]
+        for load in loads:
+            if load.detail[0].name != "product":
                 yield from self._compute(load)
+        if any(buffer.name == "product" for buffer in self.program.read):
+            yield "if row == tl.program_id(0):"
+            yield "    wait(counter, rounds)"
+        for load in loads:
+            yield from self._compute(load)
         for number, each in enumerate(self.program.passes):
             for value in self.program.symbols:
                 if value.is_scalar and value.level == number:
@@ -129,13 +138,13 @@ class _Writer:
             # Several threads may load an element that one of them overwrites.
             yield "tl.debug_barrier()"
         for store in each.stores:
-            place, value = self._place(store.buffer, store.slot), self.names[store.value]
+            place, name = self._place(store.buffer, store.slot), self.names[store.value]
             if store in self.totals:
-                yield f"total{store.slot} += {value}"
+                yield f"total{store.slot} += {name}"
             elif store.buffer.scope is Scope.TOTAL:
-                yield f"tl.atomic_add({place}, {value}, inside, sem='relaxed')"
+                yield f"tl.atomic_add({place}, {name}, inside, sem='relaxed')"
             else:
-                yield f"tl.store({place}, {value}, inside)"
+                yield f"tl.store({place}, {name}, inside)"
 
     def _compute(self, value: Symbol) -> Iterator[str]:
         if value in self.known or value.op in REDUCTIONS:
@@ -145,14 +154,16 @@ class _Writer:
         if value.op == "constant":
             expression = f"tl.full([], {value.detail!r}, tl.float32)"
         elif value.op == "load":
-            expression = f"tl.load({self._place(*value.detail)}{'' if value.is_scalar else ', inside, 0.0'}).to(tl.float32)"
+            masking = "" if value.is_scalar else ", inside, 0.0"
+            expression = f"tl.load({self._place(*value.detail)}{masking}).to(tl.float32)"
         else:
             expression = _EXPRESSIONS[value.op].format(*(self.names[arg] for arg in value.args))
         self.known.add(value)
         yield f"{self.names[value]} = {expression}"
 
     def _place(self, buffer: Buffer, slot: int) -> str:
-        start = f"buffers[{self.program.buffers.index(buffer)}] + ({_INDICES[buffer.scope]} * {buffer.slots} + {slot})"
+        number, index = self.program.buffers.index(buffer), _INDICES[buffer.scope]
+        start = f"buffers[{number}] + ({index} * {buffer.slots} + {slot})"
         return (
             start
             if buffer.is_scalar

@@ -1,0 +1,30 @@
+# `make train ARGS="task=lm data.train=book.txt"` passes settings on. PYTHON must be 3.11 to 3.13.
+PYTHON ?= python3
+ARGS ?= task=lm
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: train test lint
+
+train: .venv/installed
+	$(BIN)/python train.py $(ARGS)
+
+test: .venv/installed-extras
+	$(BIN)/python -m pytest
+
+lint: .venv/installed-extras
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/installed-extras: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable ".[dev,tensorboard]"
+	touch $@ .venv/installed
