@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import shutil
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Protocol, cast
@@ -70,6 +71,8 @@ def _triton_obstacle(device: torch.device) -> str | None:
         return None
     if device.type != "cuda" or torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
         return "it needs an NVIDIA GPU of compute capability 8.0 or more"
+    if not (os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")):
+        return "Triton builds its launcher with gcc or clang, and neither is installed"
     return None
 
 
