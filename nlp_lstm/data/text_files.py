@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import stat
 import zlib
 from collections.abc import Iterable, Iterator
 from io import BufferedIOBase
@@ -30,17 +31,29 @@ def find_files(paths: Iterable[str | Path]) -> list[Path]:
         if path.is_file():
             files.append(path)
         elif path.is_dir():
-            found = sorted(
-                file
-                for file in path.rglob("*")
-                if file.is_file() and not any(part.startswith(".") for part in file.relative_to(path).parts)
-            )
+            try:
+                found = sorted(_files_below(path, ()))
+            except OSError as error:
+                raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
             if not found:
                 raise UserError(f"The folder {path} holds no files.")
             files += found
         else:
             raise UserError(f"There is no file or folder {path}.")
     return files
+
+
+def _files_below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """`rglob` would pass over linked and unreadable folders, and links that lead nowhere, without a word."""
+    if (real := folder.resolve()) in above:
+        return
+    for entry in folder.iterdir():
+        if not entry.name.startswith("."):
+            mode = entry.stat().st_mode
+            if stat.S_ISDIR(mode):
+                yield from _files_below(entry, (*above, real))
+            elif stat.S_ISREG(mode):
+                yield entry
 
 
 def read_text(path: Path, encoding: str) -> Iterator[str]:

@@ -85,3 +85,16 @@ def test_blocks_are_bounded_and_keep_words_whole(unit):
     assert blocks == list(split_blocks(text[start : start + 999] for start in range(0, len(text), 999)))
     if unit != "x":
         assert [word for block in blocks for word in block.split()] == text.split()
+
+
+def test_linked_folders_are_read_and_a_broken_link_is_named(tmp_path):
+    for name in ("data/pos", "elsewhere"):
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "1.txt").touch()
+    data = tmp_path / "data"
+    (data / "neg").symlink_to(tmp_path / "elsewhere")
+    (data / "pos/loop").symlink_to(data)
+    assert find_files([data]) == [data / "neg/1.txt", data / "pos/1.txt"]
+    (data / "neutral").symlink_to(tmp_path / "moved")
+    with pytest.raises(UserError, match="neutral: No such file"):
+        find_files([data])
