@@ -11,6 +11,8 @@ from nlp_lstm.data.text_files import find_files
 from nlp_lstm.errors import UserError
 
 _SPLIT_NAMES = {"train": ("train",), "val": ("validation", "valid", "val", "dev"), "test": ("test",)}
+# The library would read NA in a CSV file as missing, and 007 as 7. It has no option for all columns at once.
+_AS_TYPED: dict[str, Any] = {"na_filter": False, "converters": dict.fromkeys(range(1024), str)}
 
 
 @dataclass
@@ -37,7 +39,11 @@ class HubDataset:
 
         name = str(Path(self.name).expanduser()) if self.name.startswith("~") else self.name
         try:
-            return datasets.load_dataset(name, self.config)
+            options = {}
+            if Path(name).is_dir():
+                builder = datasets.load_dataset_builder(name, self.config)
+                options = _AS_TYPED if builder.name == "csv" and builder.info.features is None else {}
+            return datasets.load_dataset(name, self.config, **options)
         except Exception as error:  # The library and its HTTP clients share no narrower base class.
             raise UserError(f"Cannot load the data set {self.name}: {error}") from error
 

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ HIDDEN = "\ud800hidden"
 # The csv module would end a row at a lone CR, so it is shown this instead.
 _MASKED_CR = "\ud801"
 _LARGEST_FIELD = 2**31 - 1
+# JSON can spell half of a character, as it does where an emoji was cut in two.
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,13 @@ class Row:
         value = self.values[column]
         if value is not None and not isinstance(value, str):
             raise UserError(f"{self.place}: {column!r} holds several values where one is expected.")
+        self.check_unicode(column, [value or ""])
         return value
+
+    def check_unicode(self, column: str, texts: Iterable[str]) -> None:
+        for text in texts:
+            if not text.isascii() and text != HIDDEN and (half := _SURROGATE.search(text)):
+                raise UserError(f"{self.place}: {column!r} holds {half[0]!a}, which is half of a character.")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from nlp_lstm.data.tables import HIDDEN, read_table
+from nlp_lstm.data.hub import HubDataset
+from nlp_lstm.data.tables import HIDDEN, hub_table, read_table
 from nlp_lstm.errors import UserError
 
 AWKWARD = [
@@ -115,3 +116,23 @@ def test_columns_are_found_in_any_case_or_listed(tmp_path):
         table.column("body", ["review"], "data.text_column")
     with pytest.raises(UserError, match="2 columns named 'x'"):
         table.column("x", [], "data.text_column")
+
+
+def test_half_of_a_character_is_refused_with_its_line(tmp_path):
+    path = tmp_path / "tweets.jsonl"
+    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in ["\U0001f600", "cut \ud83d"]))
+    whole, cut = read_table(path, "utf-8").rows
+    assert whole.text("text") == "\U0001f600"
+    with pytest.raises(UserError, match=r"line 2: .* half of a character"):
+        cut.text("text")
+
+
+@pytest.mark.parametrize(("suffix", "delimiter"), [("csv", ","), ("tsv", "\t")])
+def test_a_data_set_folder_of_delimited_files_stays_as_typed(tmp_path, monkeypatch, suffix, delimiter):
+    monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    rows = [["text", "label"], ["NA", "007"], ["null", "1.10"]]
+    (tmp_path / "set").mkdir()
+    (tmp_path / f"set/train.{suffix}").write_text("".join(delimiter.join(row) + "\n" for row in rows))
+    table = hub_table(HubDataset(str(tmp_path / "set")), "train")
+    assert [list(row.values.values()) for row in table.rows] == rows[1:]
