@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 from nlp_lstm.data.conll import Column, TaggedSentence, read_conll
@@ -13,6 +14,7 @@ from nlp_lstm.errors import UserError
 _log = logging.getLogger(__name__)
 
 _WORD_COLUMNS = ("tokens", "words")
+_TEXT_COLUMNS = ("text", "sentence")
 _TAG_COLUMNS = ("tags", "ner_tags", "labels", "upos", "pos_tags")
 _CONLL_SUFFIXES = (".conllu", ".conll", ".iob", ".iob2", ".bio")
 
@@ -45,18 +47,26 @@ class TaggedFormat:
 
     def read_inputs(self, path: Path, encoding: str) -> Iterator[str | Sequence[str]]:
         """For prediction: the rows of a table, the sentences of a file named as CoNLL, or else lines."""
-        if is_table(path):
+        if is_table(path) and not self._is_conll_named_tsv(path, encoding):
             table = read_table(path, encoding)
-            column = table.column(
-                _name(self.text_column), (*_WORD_COLUMNS, "text", "sentence"), "--text-column"
-            )
+            column = table.column(_name(self.text_column), (*_WORD_COLUMNS, *_TEXT_COLUMNS), "--text-column")
             return (
                 _strings(row, column) if isinstance(row.values.get(column), list) else row.text(column) or ""
                 for row in table.rows
             )
-        if _has_suffix(path, _CONLL_SUFFIXES):
+        if _has_suffix(path, (*_CONLL_SUFFIXES, ".tsv")):
             return (each.words for each in read_conll(path, encoding, self.text_column, None, tagged=False))
         return split_lines(read_text(path, encoding))
+
+    def _is_conll_named_tsv(self, path: Path, encoding: str) -> bool:
+        """It has columns and blank lines between its rows, and no header that names whole texts."""
+        if not _has_suffix(path, (".tsv",)):
+            return False
+        header = [column.strip().casefold() for column in read_table(path, encoding).columns]
+        if len(header) < 2 or set(header) & set(_TEXT_COLUMNS):
+            return False
+        lines = pairwise(split_lines(read_text(path, encoding)))
+        return any(line.strip() and not before.strip() for before, line in lines)
 
     def read_rows(self, table: Table) -> Iterator[TaggedSentence]:
         word_column = table.column(_name(self.text_column), _WORD_COLUMNS, "data.text_column")
@@ -110,4 +120,5 @@ def _strings(row: Row, column: str) -> list[str]:
             f"{row.place}: {column!r} must be a list with a value for each token. Token lists are read from "
             "JSON Lines and Parquet files."
         )
+    row.check_unicode(column, values)
     return values

@@ -289,3 +289,16 @@ def test_pretrained_vectors_are_frozen_and_stay_in_the_model(folder, tmp_path):
     task = nlp_lstm.load(tmp_path / "run" / "model").task
     the, other = task.network.encoder.embedding.weight[task.vocabularies.tokenizer.encode("The Zanzibar")]
     assert the[0] > 0 and the[1] == 0 and torch.equal(the, -other)
+
+
+@pytest.mark.parametrize("header", ["", "token\ttag\n"])
+def test_predict_reads_a_tsv_file_as_training_does_unless_it_has_texts(trained, tmp_path, header):
+    model, _ = trained
+    path = write_columns(tmp_path / "test.tsv", SENTENCES[:3])
+    path.write_text(header + path.read_text())
+    assert list(model.read_inputs(path)) == [list(words) for words, _ in SENTENCES[:3]]
+    path.write_text("id\ttext\n1\tWe flew home.\n")
+    assert list(model.read_inputs(path)) == ["We flew home."]
+    path.write_text("id\treview\n1\tWe flew home.\n")
+    with pytest.raises(UserError, match="--text-column"):
+        model.read_inputs(path)
