@@ -27,6 +27,13 @@ _FIXED_SETTINGS = (
     "averaging.kind",
     "trainer.accumulate_grad_batches",
     "trainer.limit_train_batches",
+    # These change what the weights compute, even where their shapes stay the same.
+    "model.cell",
+    "model.pooling",
+    "model.attention",
+    "model.heads",
+    "model.scale_embeddings",
+    "model.embedding_scale",
 )
 
 

@@ -168,3 +168,10 @@ def test_format_1_keeps_its_names(train):
     }
     for part, expected in names.items():
         assert set(expected.split()) <= checkpoint.get(part, checkpoint).keys()
+
+
+@pytest.mark.parametrize("change", ["cell=gru", "model.scale_embeddings=false"])
+def test_another_model_of_the_same_shape_is_refused(train, capsys, change):
+    train("cell=lstm1997", "trainer.max_steps=1")
+    train("cell=lstm1997", change, "resume=true", exit_code=1)
+    assert "Cannot resume" in capsys.readouterr().err
