@@ -27,6 +27,9 @@ CONF = ROOT / "conf"
         (["optimizer.momentum=0.9"], "--cfg lists"),
         (["cell=lsmt"], "Did you mean lstm?"),
         (["task=poetry"], "Choose from: "),
+        (["logger=false"], "Choose from: both, none"),
+        (["tokenizer=null"], "Choose from: "),
+        (["trainer.benchmark=fast"], "trainer.benchmark"),
         (["+trainer.colour=red"], "no setting trainer.colour"),
         (["+model.colour=red"], "no setting model.colour"),
         (["book.txt"], "KEY=VALUE"),
@@ -137,3 +140,18 @@ def test_a_run_is_quiet_and_its_closing_command_works(tiny_lm, tiny_corpus, tmp_
 
     command = shlex.split(run.stdout.splitlines()[-1])
     assert subprocess.run(command, **options).stdout.startswith("The")
+
+
+def test_a_preset_of_another_task_is_refused(train_command, capsys):
+    assert train_command("task=lm", "data=conll2003") == 1
+    assert "for another task" in capsys.readouterr().err
+
+
+def test_training_on_the_test_file_or_on_a_table_is_pointed_out(
+    train_command, tiny_lm, tiny_corpus, tmp_path, capsys
+):
+    table = shutil.copy(tiny_corpus / "train.txt", tmp_path / "reviews.csv")
+    arguments = [f"data.train=[{tiny_corpus},{table}]", "trainer.max_steps=1", f"run_dir={tmp_path / 'run'}"]
+    assert train_command(*tiny_lm, *arguments) == 0
+    messages = capsys.readouterr().err
+    assert "the test figures will be too good" in messages and "add task=sentiment" in messages

@@ -32,7 +32,7 @@ def compose(arguments: Sequence[str], conf: Path | None) -> DictConfig:
     ):
         try:
             return hydra.compose("train", overrides)
-        except HydraException as error:
+        except (HydraException, ValueError) as error:  # The latter for a choice such as logger=false.
             raise UserError(_explain(error, overrides)) from error
 
 
@@ -73,7 +73,7 @@ def _parses(override: str) -> bool:
     return True
 
 
-def _explain(error: HydraException, overrides: list[str]) -> str:
+def _explain(error: Exception, overrides: list[str]) -> str:
     loader = GlobalHydra.instance().config_loader()
     groups = [group for group in loader.list_groups("") if group not in ("hydra", "__pycache__")]
     choices = []
@@ -81,7 +81,7 @@ def _explain(error: HydraException, overrides: list[str]) -> str:
         key, _, value = override.partition("=")
         if key in groups:
             options = loader.get_group_options(key)
-            if value not in (*options, "null") and "," not in value:
+            if value not in options and "," not in value:
                 hint = f"{_suggestion(value, options)} Choose from: {', '.join(options)}."
                 return f"There is no {key} named {value}.{hint}"
             choices.append(override)

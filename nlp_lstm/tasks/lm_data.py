@@ -1,7 +1,9 @@
 """A language model's data for one run."""
 
+import logging
 from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -12,14 +14,17 @@ from nlp_lstm.data.corpus import Corpus, prepare_corpus
 from nlp_lstm.data.origin import Origin
 from nlp_lstm.data.sentences import TrainingSentences
 from nlp_lstm.data.streams import TrainingStreams
+from nlp_lstm.data.tables import is_table
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
-from nlp_lstm.data.text_sources import FileText, Paths, TextSource
+from nlp_lstm.data.text_sources import FileText, Paths, TextSource, path_names
 from nlp_lstm.data.tokenizer import TokenizerSettings
 from nlp_lstm.errors import UserError
 from nlp_lstm.tasks.lm import LanguageModel, cut_for_evaluation
 from nlp_lstm.tasks.lm_network import LanguageModelSettings
 from nlp_lstm.tasks.saved import load_weights
 from nlp_lstm.tasks.start import Start
+
+_log = logging.getLogger(__name__)
 
 # What a model that goes on training cannot change.
 _SHAPE = (
@@ -56,6 +61,11 @@ class LanguageModelData:
         if text_column is not None and self._origin.preset.hub is None:
             raise UserError(
                 "data.text_column applies to data.hub. A language model reads files as plain text."
+            )
+        # This task is the default, so it also gets the tables of those who forget to name theirs.
+        if tables := [name for name in path_names(train or []) if is_table(Path(name))]:
+            _log.warning(
+                "A language model reads %s as plain text. To classify, add task=sentiment.", tables[0]
             )
         self._text_column = "text" if text_column is None else str(text_column)
         self._tokenizer_settings = TokenizerSettings(**tokenizer)

@@ -59,6 +59,8 @@ class TrainerSettings:
                 check_integer(f"trainer.{name}", getattr(self, name), 0)
         for name in ("enable_progress_bar", "enable_model_summary", "enable_checkpointing", "detect_anomaly"):
             check_flag(f"trainer.{name}", getattr(self, name))
+        if self.benchmark is not None:
+            check_flag("trainer.benchmark", self.benchmark)
         for name in ("val_check_interval", "limit_train_batches"):
             _check_count_or_share(f"trainer.{name}", getattr(self, name), zero=False)
         for name in ("limit_val_batches", "limit_test_batches"):
