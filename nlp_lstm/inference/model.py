@@ -1,5 +1,6 @@
 """A trained model, as `nlp_lstm.load` returns it."""
 
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,8 @@ class Model:
         """`predict` in bounded memory, for any number of inputs."""
         batch_size = self.task.prediction_batch_size if batch_size is None else batch_size
         check_integer("The batch size", batch_size)
+        if isinstance(inputs, Path):
+            raise UserError("predict takes a list of inputs. For a file, write predict(read_inputs(file)).")
         if isinstance(inputs, str):
             raise UserError("predict takes a list of inputs. For a single text, write predict([text]).")
         return self.task.predict(inputs, batch_size)
@@ -67,6 +70,8 @@ class Model:
     ) -> dict[str, float]:
         """The metrics that a run reports when these files are its test split."""
         check_integer("The batch size", batch_size)
+        if not files or not all(isinstance(file, str | os.PathLike) for file in files):
+            raise UserError("evaluate takes one or more paths. For a list of them, write evaluate(*paths).")
         batches = self.task.read_for_evaluation([Path(file) for file in files], batch_size, encoding)
         return self.task.metrics(sum_totals(self.task, batches))
 

@@ -91,3 +91,11 @@ model.predict(["the cat"]), model.generate(max_tokens=2), model.evaluate(sys.arg
 assert not {"datasets", "hydra", "pytorch_lightning", "wandb", "torch._dynamo"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script, folder, tiny_corpus / "test.txt"], check=True)
+
+
+def test_paths_and_lists_in_each_others_place_are_explained(folder, tiny_corpus):
+    model, path = nlp_lstm.load(folder), tiny_corpus / "test.txt"
+    with pytest.raises(UserError, match="read_inputs"):
+        model.predict(path)
+    with pytest.raises(UserError, match="one or more paths"):
+        model.evaluate([path])
