@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nlp_lstm.data.cache import file_digest
+from nlp_lstm.data.cache import cached_folder, file_digest
 from nlp_lstm.data.text_files import find_files
 from nlp_lstm.errors import UserError
 
@@ -39,10 +39,13 @@ class HubDataset:
 
         name = str(Path(self.name).expanduser()) if self.name.startswith("~") else self.name
         try:
-            options = {}
+            options: dict[str, Any] = {}
             if Path(name).is_dir():
-                builder = datasets.load_dataset_builder(name, self.config)
-                options = _AS_TYPED if builder.name == "csv" and builder.info.features is None else {}
+                # The library's own cache goes by modification times, and remembers the types it once guessed.
+                options["cache_dir"] = str(cached_folder("datasets", self.identity(), lambda _: None))
+                builder = datasets.load_dataset_builder(name, self.config, **options)
+                if builder.name == "csv" and builder.info.features is None:
+                    options |= _AS_TYPED
             return datasets.load_dataset(name, self.config, **options)
         except Exception as error:  # The library and its HTTP clients share no narrower base class.
             raise UserError(f"Cannot load the data set {self.name}: {error}") from error

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import os
 
 import pyarrow
 import pyarrow.parquet
@@ -130,9 +131,10 @@ def test_half_of_a_character_is_refused_with_its_line(tmp_path):
 @pytest.mark.parametrize(("suffix", "delimiter"), [("csv", ","), ("tsv", "\t")])
 def test_a_data_set_folder_of_delimited_files_stays_as_typed(tmp_path, monkeypatch, suffix, delimiter):
     monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
-    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
-    rows = [["text", "label"], ["NA", "007"], ["null", "1.10"]]
-    (tmp_path / "set").mkdir()
-    (tmp_path / f"set/train.{suffix}").write_text("".join(delimiter.join(row) + "\n" for row in rows))
-    table = hub_table(HubDataset(str(tmp_path / "set")), "train")
-    assert [list(row.values.values()) for row in table.rows] == rows[1:]
+    path = tmp_path / f"train.{suffix}"
+    for text in ("NA", "na"):  # The second time, only the content shows that the file has changed.
+        rows = [["text", "label"], [text, "007"], ["null", "1.10"]]
+        path.write_text("".join(delimiter.join(row) + "\n" for row in rows))
+        os.utime(path, (0, 0))
+        table = hub_table(HubDataset(str(tmp_path)), "train")
+        assert [list(row.values.values()) for row in table.rows] == rows[1:]
