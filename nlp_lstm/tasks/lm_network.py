@@ -1,13 +1,12 @@
 """The language model's layers."""
 
-import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from nlp_lstm.checks import check_choice, check_flag, check_integer, check_number
+from nlp_lstm.checks import check_choice, check_fields
 from nlp_lstm.nn import BACKENDS, CELL_NAMES, SequenceDropout, TokenEmbedding, recurrent_layer
 from nlp_lstm.tasks.base import State
 
@@ -39,14 +38,7 @@ class LanguageModelSettings:
     def __post_init__(self) -> None:
         check_choice("cell", self.cell, CELL_NAMES)
         check_choice("model.backend", self.backend, BACKENDS)
-        for name, field in self.__dataclass_fields__.items():
-            key, value = f"model.{name}", getattr(self, name)
-            if field.type is int:
-                check_integer(key, value)
-            elif field.type is bool:
-                check_flag(key, value)
-            elif field.type is float or (field.type == float | None and value is not None):
-                check_number(key, value, below=1 if name.endswith("dropout") else math.inf)
+        check_fields("model", self)
 
 
 class Reader(nn.Module):
