@@ -31,7 +31,7 @@ model:
   freeze_embeddings: null # null freezes pretrained ones
   init_from: null # the folder of a language model or a classifier
   embedding_size: 64
-  embedding_scale: 2.0 # on the way in, so under AdamW the table learns this many times faster
+  embedding_scale: null # how many times faster the table learns under AdamW; null is 2 if it is new, else 0.1
   embedding_spread: 0.2 # the deviation of new embeddings
   class_evidence: true # the model also sees how often each token and pair of tokens occurs in each class
   hidden_size: 64 # of each direction

@@ -16,6 +16,7 @@ _EXAMPLES = """\
 examples:
   %(prog)s task=lm
   %(prog)s task=lm data.train=book.txt tokenizer=char model.hidden_size=512
+  %(prog)s task=sentiment data.train=reviews.csv
   %(prog)s experiment=ptb_small trainer.devices=2 run_dir=runs/ptb resume=true
 """
 

@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -59,7 +60,7 @@ class Tokenizer:
         self.kind = kind
         self._backend = backend
         (self.line_end,) = self.encode(LINE_END)
-        unknown = getattr(backend.model, "unk_token", None)
+        unknown = getattr(backend.model, "unk_token", UNKNOWN)
         self.unknown: int | None = None if unknown is None else backend.token_to_id(unknown)
 
     @classmethod
@@ -144,8 +145,13 @@ class Tokenizer:
 
     def decode(self, ids: Sequence[int]) -> str:
         """Readable text. More ids only ever add to it, once they complete a character."""
-        if self.kind in ("bpe", PRETRAINED):
+        if self.kind == "bpe":
             return self._backend.decode(list(ids))
+        if self.kind == PRETRAINED:  # Its decoder would put spaces around our line end.
+            runs = [list(run) for _, run in groupby(ids, lambda index: index == self.line_end)]
+            return "".join(
+                LINE_END * len(run) if run[0] == self.line_end else self._backend.decode(run) for run in runs
+            )
         join = {"word": join_words, "whitespace": join_tokens, "char": "".join}[self.kind]
         return join([self.entries[index] for index in ids])
 

@@ -115,6 +115,9 @@ class ClassifierData:
             self.prepared.labels,
             self.prepared.splits["train"],
         )
+        if settings.get("embedding_scale") is None:
+            # Embeddings that were learnt on more text would lose it at the pace that new ones need.
+            settings["embedding_scale"] = 2.0 if self._start.from_nothing else 0.1
         checked = ClassifierSettings(**self._start.settings(settings, ClassifierSettings.SHAPE))
         rows = self._evidence_rows() if checked.class_evidence else None
         model = Classifier(tokenizer, labels, checked, self._columns, self._max_tokens, rows)

@@ -49,13 +49,11 @@ class Start:
             raise UserError(
                 "model.init_from brings its own embeddings. Add model.pretrained_embeddings=null to use it."
             )
-        if pretrained_embeddings is not None and is_model_folder(
-            Path(str(pretrained_embeddings)).expanduser()
-        ):
-            raise UserError(f"To start from {pretrained_embeddings}, a model of ours, use model.init_from.")
         self._task = task
-        self._name = pretrained_embeddings
-        self._embeddings = None if self._name is None else open_embeddings(str(self._name))
+        self._name = None if pretrained_embeddings is None else str(pretrained_embeddings)
+        if self._name is not None and is_model_folder(Path(self._name).expanduser()):
+            raise UserError(f"{self._name} is a model of nlp-lstm. To start from it, use model.init_from.")
+        self._embeddings = None if self._name is None else open_embeddings(self._name)
         self.folder = None if init_from is None else Path(str(init_from)).expanduser()
 
     @property

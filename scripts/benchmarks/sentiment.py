@@ -27,7 +27,7 @@ from nlp_lstm.training.graphs import GraphedStep
 from nlp_lstm.training.step import TrainingStep
 
 # Below the data folder: the training file, and how many of its batches and texts one round takes.
-CASES = {"sst2/train.tsv": (40, 2048), "imdb_sample/train.csv.gz": (3, 512)}
+CASES = {"sst2/train.tsv": (40, 2048), "imdb_sample/train.csv.gz": (6, 512)}
 # The stock script predicts with whichever is faster.
 STOCK_BATCH_SIZES = (32, 256)
 CONF = Path(__file__).resolve().parents[2] / "conf"

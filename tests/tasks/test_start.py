@@ -104,6 +104,7 @@ def test_a_hub_models_table_and_tokenizer(table, hub_model, sharded):
     # Nothing is added, padded or cut, and a typed control token is text.
     assert model.tokenizer.encode("The cats sat [PAD]\n") == [3, 4, 6, 7, 9, 11, 10, len(PIECES)]
     assert model.tokenizer.encode("cat") == [4]
+    assert model.tokenizer.decode(model.tokenizer.encode("the cats\n\nsat")) == "the cats\n\nsat"
 
 
 @pytest.mark.parametrize("frozen", [True, False])
