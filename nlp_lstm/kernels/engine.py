@@ -10,6 +10,7 @@ from typing import Protocol, cast
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.kernels.program import Program
@@ -80,7 +81,8 @@ def engine_obstacle(name: str, device: torch.device, dtype: torch.dtype) -> str 
     """Why the engine cannot serve such tensors, or None if it can."""
     if dtype not in (torch.float32, torch.bfloat16) and (name, dtype) != ("triton", torch.float16):
         return f"it does not compute in {dtype}"
-    if torch.jit.is_tracing() or torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+    transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    if transformed or torch.jit.is_tracing() or torch.compiler.is_compiling():
         return "it cannot be traced or transformed"
     if name == "triton":
         return _triton_obstacle(device)

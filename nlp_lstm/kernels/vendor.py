@@ -1,6 +1,7 @@
 """torch's own kernels: cuDNN on a GPU and oneDNN or ATen on a CPU."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -43,8 +44,9 @@ def recur(
     kernel = getattr(torch, KERNELS[cell])
     state = list(states) if cell.has_cell_state else states[0]
     has_bias = any(weight.dim() == 1 for weight in weights)
-    options = (list(weights), has_bias, layers, dropout, training, states[0].shape[0] == 2 * layers)
-    with torch.autocast(inputs.device.type, enabled=False):
+    options = (list(weights), has_bias, layers, dropout, training, bool(states[0].shape[0] == 2 * layers))
+    # cuDNN would turn bf16 into fp16 under autocast.
+    with torch.autocast("cuda", enabled=False) if inputs.is_cuda else nullcontext():
         if layout.batch_sizes is not None:
             output, *finals = kernel(inputs, layout.batch_sizes, state, *options)
             return output, finals

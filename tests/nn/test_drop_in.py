@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from layer_checks import assert_same, parts, random_sizes, results
+from torch.autograd import forward_ad
 from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm import nn
@@ -144,6 +145,17 @@ def test_tracing_transforms_and_compilation():
     assert_same([torch.compile(layer, backend="eager")(inputs)[0]], [expected])
     assert_same([torch.export.export(layer, (inputs,)).module()(inputs)[0]], [expected])
     assert_same([torch.vmap(lambda row: layer(row)[0], 1, 1)(inputs)], [expected])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("options", [{}, {"layer_norm": True}])
+def test_jit_trace_forward_derivatives_and_the_meta_device(options):
+    layer, inputs = nn.GRU(3, 5, **options), torch.randn(4, 2, 3)
+    assert_same([torch.jit.trace(layer, inputs)(inputs * 2)[0]], [layer(inputs * 2)[0]])
+    with forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(layer(forward_ad.make_dual(inputs, inputs))[0]).tangent
+    assert_same([tangent], [torch.autograd.functional.jvp(lambda x: layer(x)[0], inputs, inputs)[1]], 1e-4)
+    assert layer.to("meta")(inputs.to("meta"))[0].shape == (4, 2, 5)
 
 
 def test_one_layer_serves_several_threads():
