@@ -187,7 +187,9 @@ class Supervisor(Callback):
         name, direction = task.selection
         health.check_validation(progress, metrics)
         sign = 1 if direction == "min" else -1
-        is_best = not progress.best_metrics or sign * metrics[name] < sign * progress.best_metrics[name]
+        # On a small split, F1 or accuracy soon ties. The loss then tells the better-trained model.
+        best = progress.best_metrics
+        is_best = not best or (sign * metrics[name], metrics["loss"]) < (sign * best[name], best["loss"])
         if is_best:
             progress.best_metrics = metrics
         # The extra validation at the end of a run must not use up patience if that run is later extended.

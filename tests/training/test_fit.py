@@ -67,6 +67,13 @@ def test_early_stopping_tests_the_best_model_and_plateau_cuts_the_rate(train, mo
     assert saved["loss"] == pytest.approx(run.metrics["test/loss"])
 
 
+def test_a_tie_goes_to_the_lower_loss(train, monkeypatch):
+    losses = iter([3.0, 2.0, 2.5, 9.0])
+    monkeypatch.setattr(LanguageModel, "selection", ("f1", "max"))
+    monkeypatch.setattr(LanguageModel, "metrics", lambda model, totals: {"loss": next(losses), "f1": 1.0})
+    assert train("trainer.max_epochs=3", "trainer.limit_train_batches=1").metrics["val/loss"] == 2.0
+
+
 def test_validation_does_not_disturb_training(train):
     often = train("trainer.val_check_interval=1", "averaging.kind=ema", "trainer.num_sanity_val_steps=1")
     never = train("trainer.limit_val_batches=0", name="never")
