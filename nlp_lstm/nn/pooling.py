@@ -43,6 +43,10 @@ class Pooling(nn.Module):
             pooled = sum_rows(rows * self._weights(rows, layout)[:, None], layout)
         elif self.kind == "mean":
             pooled = sum_rows(rows, layout) / sequence_lengths(layout)[:, None]
+        elif not rows.requires_grad:
+            # Several times faster than the bag below, but its backward pass is far slower.
+            owner = layout.row_of_token[:, None].expand_as(rows)
+            pooled = rows[: layout.rows].scatter_reduce(0, owner, rows, "amax")
         else:
             lengths = sequence_lengths(layout)
             by_sequence = layout.row_of_token.argsort(stable=True)

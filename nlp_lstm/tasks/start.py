@@ -182,7 +182,9 @@ class Start:
         _log.info(
             "%s covers %.1f%% of the training tokens, and %d of the %d different ones.%s",
             *(self._name, 100 * share, np.count_nonzero(counts[covered]), np.count_nonzero(counts)),
-            " With model.freeze_embeddings=false the rest are learnt." if share < _LOW_COVERAGE else "",
+            " The rest are learnt only if the embeddings are not frozen (model.freeze_embeddings)."
+            if share < _LOW_COVERAGE
+            else "",
         )
 
     @cached_property

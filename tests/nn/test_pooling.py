@@ -56,3 +56,9 @@ def test_self_attention_starts_as_the_identity_and_equals_torchs():
     layer.inputs.load_state_dict({"weight": stock.in_proj_weight, "bias": stock.in_proj_bias})
     expected = torch.cat([steps + stock(*[layer.norm(steps)] * 3)[0] for steps in inputs])
     assert_same_with_gradients(torch.cat(unpack_sequence(layer(packed))), expected, inputs)
+
+
+def test_max_pooling_without_gradients():
+    rows = [torch.randn(length, 8) for length in (3, 1, 9, 3)]
+    pooled = Pooling("max", 8)(pack_sequence(rows, enforce_sorted=False))
+    assert torch.equal(pooled, torch.stack([row.amax(0) for row in rows]))
