@@ -41,12 +41,12 @@ def main() -> None:
     torch.backends.cuda.matmul.allow_tf32 = options.device == "cuda"
     bench = Bench(torch.device(options.device), options.precision, options.seconds)
     where = torch.cuda.get_device_name() if options.device == "cuda" else f"{options.threads} CPU threads"
-    rate = f"best product {bench.best_rate / 1e9:,.0f} GFLOP/s"
-    print(f"torch {torch.__version__}, {where}, {options.precision}; {rate}")
+    print(f"torch {torch.__version__}, {where}, {options.precision}")
     for part in parts:
         module, function = {**PARTS, **DATA_PARTS}[part]
         arguments = (bench, options.data) if part in DATA_PARTS else (bench,)
         getattr(importlib.import_module(f"benchmarks.{module}"), function)(*arguments)
+    print(f"\nThe best product ran at {bench.best_rate() / 1e9:,.0f} GFLOP/s.")
 
 
 if __name__ == "__main__":

@@ -2,12 +2,14 @@
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -24,6 +26,8 @@ from nlp_lstm.training.step import TrainingStep
 
 VOCABULARY, BPTT, LAYERS, DROPOUT, CLIP = 10_000, 35, 2, 0.2, 1.0
 TRAIN = Path(__file__).resolve().parents[2] / "train.py"
+# By default glibc hands the logits back to the system at every step, and faults them in again.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 31)}
 # Width and batch size.
 SIZES = {"cpu": [(200, 20), (200, 32), (650, 20)], "cuda": [(200, 20), (650, 20), (1500, 20), (650, 128)]}
 
@@ -113,11 +117,14 @@ def _command_rate(bench: Bench, text: Path, rows: int, steps: int) -> float:
         return json.loads((run / "metrics.json").read_text())["train/tokens_per_second"]
 
 
-def _stock_rate(bench: Bench, tokens: Tensor, rows: int, steps: int) -> float:
+def _stock_script(bench: Bench, text: Path, rows: int, steps: int, threads: int) -> float:
+    torch.set_num_threads(threads)
+    ids: dict[str, int] = {}
+    words = text.read_text().replace("\n", " <eos> ").split()
+    tokens = torch.tensor([ids.setdefault(word, len(ids)) for word in words])
     streams = tokens[: len(tokens) // rows * rows].view(rows, -1).T.contiguous().to(bench.device)
     windows = streams.unfold(0, BPTT + 1, BPTT).transpose(1, 2)
     stock = StockTrainer(bench, 200)
-    stock(windows[0, :-1], windows[0, 1:])
     start = time.perf_counter()
     for number in range(steps):
         window = windows[number % len(windows)]
@@ -126,17 +133,22 @@ def _stock_rate(bench: Bench, tokens: Tensor, rows: int, steps: int) -> float:
     return steps * rows * BPTT / (time.perf_counter() - start)
 
 
+def _stock_rate(bench: Bench, text: Path, rows: int, steps: int, environment: dict[str, str]) -> float:
+    """In a new process like ours, as its speed depends on what the allocator has been through."""
+    with patch.dict(os.environ, environment), ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(_stock_script, bench, text, rows, steps, torch.get_num_threads()).result()
+
+
 def training(bench: Bench, data: Path) -> None:
-    text, ids = data / "ptb" / "train.txt", dict[str, int]()
-    words = text.read_text().replace("\n", " <eos> ").split()
-    tokens = torch.tensor([ids.setdefault(word, len(ids)) for word in words])
-    steps = 80 if bench.device.type == "cpu" else 2000
+    steps = 160 if bench.device.type == "cpu" else 2000
+    work = (bench, data / "ptb" / "train.txt", 32, steps)
     table = Table(f"`experiment=ptb_small` through the command, {steps} steps (tokens/s)")
-    for rows in (20, 32):
-        rounds = [
-            (_command_rate(bench, text, rows, steps), _stock_rate(bench, tokens, rows, steps))
-            for _ in range(3)
-        ]
-        ours, stock = map(statistics.median, zip(*rounds, strict=True))
-        table.add(f"2 x 200, batch {rows}", {"Ours": ours, "Stock": stock, "x stock": ours / stock})
+    for number in (1, 2, 3):
+        ours = _command_rate(*work)
+        stocks = {
+            "Stock": _stock_rate(*work, {}),
+            "Stock, tuned malloc": _stock_rate(*work, KEEP_FREED_MEMORY),
+        }
+        ratios = {f"x {name.lower()}": ours / rate for name, rate in stocks.items()}
+        table.add(f"Round {number}", {"Ours": ours, **stocks, **ratios})
     table.close()

@@ -4,8 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 import torch
 
@@ -21,6 +20,7 @@ class Bench:
     precision: str
     # Timing goes on for this long for each row, and for three rounds at least.
     seconds: float
+    _rates: list[float] = field(default_factory=list)
 
     def autocast(self) -> AbstractContextManager[object]:
         dtype = DTYPES[self.precision]
@@ -49,9 +49,11 @@ class Bench:
             rounds += 1
         return {name: 1e3 * statistics.median(each) for name, each in times.items()}
 
-    @cached_property
     def best_rate(self) -> float:
-        """FLOP/s of the fastest large product that torch, oneDNN or our own kernel gives here."""
+        """FLOP/s of the fastest large product that torch, oneDNN or our own kernel has given so far.
+
+        Each call measures again, as one slow moment would put the floor above what a layer really takes.
+        """
         size = 8192 if self.device.type == "cuda" else 1536
         left, right, out = torch.randn(3, size, size, device=self.device).to(DTYPES[self.precision])
         engine = load_engine(native_engine(self.device))
@@ -61,10 +63,11 @@ class Bench:
         ]
         if self.device.type == "cpu" and torch.backends.mkldnn.is_available():
             products.append(lambda: torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], ""))
-        return 2 * size**3 / min(self._time(product, 1) for _ in range(12) for product in products)
+        self._rates.extend(2 * size**3 / self._time(product, 1) for product in products * 3)
+        return max(self._rates)
 
     def floor(self, flops: float) -> float:
-        return 1e3 * flops / self.best_rate
+        return 1e3 * flops / self.best_rate()
 
 
 class Table:
