@@ -16,7 +16,7 @@ from nlp_lstm.data.ragged import Ragged
 from nlp_lstm.data.tokenizer import Tokenizer
 
 # Characters read at each end of a word. The middle of a longer one, such as an address, says little.
-_WORD_END = 12
+WORD_END = 12
 
 
 class EncodedSentences:
@@ -31,7 +31,7 @@ class EncodedSentences:
     ) -> None:
         distinct = list(dict.fromkeys(chain.from_iterable(sentences)))
         spellings = [
-            ids[:_WORD_END] + ids[_WORD_END:][-_WORD_END:] or [characters.line_end]
+            ids[:WORD_END] + ids[WORD_END:][-WORD_END:] or [characters.line_end]
             for ids in characters.encode_batch(distinct)
         ]
         # Numbered longest first, so that any words in order of number are ready to be packed.

@@ -21,7 +21,7 @@ _SPREAD = 0.5
 # Counts in each of the two tables, which bounds the model's size. Past it, more entries share a row.
 _MOST_COUNTS = 1 << 22
 _PAIR_ROWS_PER_TOKEN = 4
-_PAIR_MULTIPLIER = 1_000_003
+PAIR_MULTIPLIER = 1_000_003
 _TEXTS_PER_BATCH = 1024
 # A token that occurs this often has half of its embedding let through.
 _OCCURRENCES_FOR_HALF = 1000
@@ -65,12 +65,16 @@ class ClassEvidence(nn.Module):
         if counted_as is not None:
             own = counted_as[owner].view(-1, 1, 1).expand(-1, 2, 1)
             counts.scatter_add_(2, own, counts.new_full(own.shape, -1.0)).clamp_(min=0)
-        ratios = (counts / (_SMOOTHING * len(self.shares) * self.shares)).log1p()
-        ratios = ratios - ratios.mean(2, keepdim=True)
+        ratios = self.log_ratios(counts)
         # Neighbouring words repeat each other, so a plain sum would be far too sure of a long text.
         votes = sum_rows(ratios.flatten(1), layout) * sequence_lengths(layout)[:, None].rsqrt()
         votes = (votes.unflatten(1, (2, -1)) * self.gains[:, None]).sum(1)
         return self.projection(ratios.flatten(1)), votes
+
+    def log_ratios(self, counts: Tensor) -> Tensor:
+        """For rows of counts [..., classes]."""
+        ratios = (counts / (_SMOOTHING * len(self.shares) * self.shares)).log1p()
+        return ratios - ratios.mean(-1, keepdim=True)
 
     def add_counts(self, examples: LabelledTexts) -> None:
         """Count a training split, beside whatever a model that goes on training has counted before."""
@@ -94,5 +98,5 @@ class ClassEvidence(nn.Module):
         sizes, later = layout.offsets.diff(), len(ids) - layout.rows
         back = sizes[:-1].repeat_interleave(sizes[1:], output_size=later)
         earlier = ids[torch.arange(layout.rows, len(ids), device=ids.device) - back]
-        pairs = torch.cat([ids.new_zeros(layout.rows), earlier + 1]) * _PAIR_MULTIPLIER + ids
+        pairs = torch.cat([ids.new_zeros(layout.rows), earlier + 1]) * PAIR_MULTIPLIER + ids
         return torch.stack([ids % token_rows, token_rows + pairs % pair_rows], 1)

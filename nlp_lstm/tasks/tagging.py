@@ -89,7 +89,7 @@ class Tagger(Task):
             loss = self.crf.loss(scores, tags)
         totals = {"loss": loss.detach(), "count": tags.new_full((), len(tags))}
         if not self.training:
-            predicted = self._decode(scores)
+            predicted = self.decode(scores)
             totals["right"] = (predicted == tags).sum()
             if self.tags.scheme:
                 true, found = (self._sentences(ids, scores.batch_sizes) for ids in (tags, predicted))
@@ -107,7 +107,7 @@ class Tagger(Task):
         scores = [f"{name[3:]} {value:.3f}" for name, value in metrics.items() if name.startswith("f1/")]
         return f"F1 by type: {', '.join(scores)}" if scores else None
 
-    def _decode(self, scores: PackedSequence) -> Tensor:
+    def decode(self, scores: PackedSequence) -> Tensor:
         return scores.data.argmax(1) if self.crf is None else self.crf.decode(scores)
 
     def _sentences(self, ids: Tensor, batch_sizes: Tensor) -> list[list[str]]:
@@ -150,7 +150,7 @@ class Tagger(Task):
             encoded = EncodedSentences(sentences, self.vocabularies.tokenizer, self.vocabularies.characters)
             with self.evaluating():
                 scores = self.network(encoded.collate(np.arange(len(sentences)), Shard()).to(self.device))
-                tags = self._sentences(self._decode(scores), scores.batch_sizes)
+                tags = self._sentences(self.decode(scores), scores.batch_sizes)
         for index, text in enumerate(texts):
             yield self._record(text, tags[index] if text else [])
 
