@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None, conf: Path | None = None) -> int:
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     parser.add_argument("--cfg", action="store_true", help="print every setting with its value, and exit")
     arguments = parser.parse_intermixed_args(argv)
-    rank = os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0"))
+    rank = os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_PROCID", "0")
     try:
         config = compose(arguments.settings, conf)
         if arguments.cfg:

@@ -83,7 +83,7 @@ class Checkpoint:
 
     def changed_settings(self, config: Mapping[str, Any]) -> dict[str, str]:
         """A description of each setting that now has another value, by key."""
-        before, now = dict(_flattened(self.config)), dict(_flattened(config))
+        before, now = dict(flattened(self.config)), dict(flattened(config))
         return {
             key: f"{key} was {before[key]} and is now {value}"
             for key, value in now.items()
@@ -95,11 +95,7 @@ class Checkpoint:
     ) -> None:
         changed = self.changed_settings(config)
         differences = [changed.pop(key) for key in _FIXED_SETTINGS if key in changed]
-        differences += [
-            f"the {name} changed"
-            for name in {**self.fingerprint, **fingerprint}
-            if fingerprint.get(name) != self.fingerprint.get(name)
-        ]
+        differences += [f"the {name} changed" for name in differing_data(self.fingerprint, fingerprint)]
         reshaped = [
             f"the shape of {name} was {_shape(self.weights, name)} and is now {_shape(weights, name)}"
             for name in {**self.weights, **weights}
@@ -115,11 +111,17 @@ class Checkpoint:
             )
 
 
-def _flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def differing_data(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
+    """The parts of two fingerprints that differ, named for a message."""
+    splits = {"train": "training data", "val": "validation data", "test": "test data"}
+    return [splits.get(name, name) for name in {**one, **other} if one.get(name) != other.get(name)]
+
+
+def flattened(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """The values of a nested configuration, under their dotted keys."""
     for key, value in config.items():
         if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from flattened(value, f"{prefix}{key}.")
         elif key == "_target_":  # Only the name of the class, which outlives a move to another module.
             yield prefix.removesuffix("."), value.rpartition(".")[2]
         else:

@@ -16,7 +16,8 @@ from nlp_lstm.tasks.base import Task, TaskData
 from nlp_lstm.tasks.saved import own_weights
 from nlp_lstm.training.checkpoint import Checkpoint
 from nlp_lstm.training.datamodule import TaskDataModule
-from nlp_lstm.training.launch import build_trainer, ending_together
+from nlp_lstm.training.job import Job
+from nlp_lstm.training.launch import build_trainer
 from nlp_lstm.training.module import TaskModule
 from nlp_lstm.training.precision import choose_dtype
 from nlp_lstm.training.ranks import Ranks
@@ -45,11 +46,11 @@ def fit(
     """
     trainer = build_trainer(settings.trainer)
     ranks = Ranks(Shard(trainer.global_rank, trainer.world_size))
-    if ranks.is_first and settings.run_dir is not None:
-        RunFolder(settings.run_dir).check_usable(settings.resume)  # Before the wait for the data.
     dtype = choose_dtype(str(settings.trainer.precision), trainer.strategy.root_device)
 
-    with _explaining_failures(), ExitStack() as stack:
+    with _explaining_failures(), Job(trainer, ranks) as job, ExitStack() as stack:
+        if ranks.is_first and settings.run_dir is not None:
+            RunFolder(settings.run_dir).check_usable(settings.resume)  # Before the wait for the data.
         data.prepare()
         torch.manual_seed(settings.seed)
         task = data.build_model(**model_settings)
@@ -78,12 +79,13 @@ def fit(
                     folder.path,
                 )
 
+        job.assemble(config, fingerprint)
         signals = stack.enter_context(StopSignals())
         module = TaskModule(task, settings, plan, ranks)
         supervisor = Supervisor(module, datamodule, signals, config, fingerprint, folder, checkpoint)
         del checkpoint  # It is several times the size of the model.
         trainer.callbacks.append(supervisor)  # type: ignore[attr-defined]
-        with ending_together(trainer):
+        with job.ending_together():
             try:
                 trainer.fit(module, datamodule=datamodule)
             except Interrupted as interruption:

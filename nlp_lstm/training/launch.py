@@ -2,23 +2,23 @@
 
 import logging
 import os
-import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 
 import torch
 import torch.distributed as dist
 from lightning_fabric.utilities.exceptions import MisconfigurationException
 from pytorch_lightning import Trainer
-from pytorch_lightning.plugins.environments import TorchElasticEnvironment
+from pytorch_lightning.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
 from pytorch_lightning.strategies import DDPStrategy
 
 from nlp_lstm.checks import check_integer
 from nlp_lstm.errors import UserError
 from nlp_lstm.tasks.saved import own_weights
-from nlp_lstm.training.health import Diverged
 from nlp_lstm.training.settings import TrainerSettings
-from nlp_lstm.training.signals import Interrupted
 
 
 class _UnwrappedDDP(DDPStrategy):
@@ -30,20 +30,50 @@ class _UnwrappedDDP(DDPStrategy):
             dist.broadcast(tensor, 0)
 
 
+class _Srun(SLURMEnvironment):
+    """The tasks of one `srun`.
+
+    Lightning goes by the size of the whole allocation, and so waits for ranks that nobody has started.
+    """
+
+    @staticmethod
+    def detect() -> bool:
+        # With --pty there is a shell to type in, and the other tasks do not run what is typed.
+        return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1 and "SLURM_PTY_PORT" not in os.environ
+
+    @property
+    def main_address(self) -> str:
+        return os.environ.get("MASTER_ADDR") or self.resolve_root_node_address(
+            os.environ["SLURM_STEP_NODELIST"]
+        )
+
+    def world_size(self) -> int:
+        return int(os.environ["SLURM_STEP_NUM_TASKS"])
+
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
+        """`_devices_and_nodes` has done so."""
+
+    @staticmethod
+    def _validate_srun_variables() -> None:
+        """--ntasks will do as well as --ntasks-per-node."""
+
+
 def build_trainer(settings: TrainerSettings) -> Trainer:
     """A Trainer that only runs steps. Precision, limits, validation, logging and checkpoints are ours."""
     for library in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(library).setLevel(logging.WARNING)
     logging.getLogger("pytorch_lightning.profilers").setLevel(logging.INFO)  # Their reports were asked for.
     accelerator = _accelerator(settings)
-    devices, num_nodes = _devices_and_nodes(settings, accelerator)
-    is_single = num_nodes == 1 and (devices == 1 or (isinstance(devices, list) and len(devices) == 1))
+    environment, started = _launcher()
+    devices, num_nodes = _devices_and_nodes(settings, accelerator, started)
+    is_single = num_nodes * _count(devices) == 1 and settings.strategy == "auto"
     try:
         trainer = Trainer(
             accelerator=accelerator,
             devices=devices,
             num_nodes=num_nodes,
             strategy="auto" if is_single else _UnwrappedDDP(),
+            plugins=[environment],
             max_epochs=1,
             logger=False,
             enable_checkpointing=False,
@@ -55,8 +85,7 @@ def build_trainer(settings: TrainerSettings) -> Trainer:
             detect_anomaly=settings.detect_anomaly,
             profiler=settings.profiler,
         )
-        if isinstance(trainer.strategy, DDPStrategy) and trainer.strategy.cluster_environment is not None:
-            trainer.strategy.cluster_environment.validate_settings(trainer.num_devices, num_nodes)
+        environment.validate_settings(trainer.num_devices, num_nodes)
     except (MisconfigurationException, ValueError) as error:
         raise UserError(f"These trainer settings cannot be used: {error}") from error
     # Lightning's SIGTERM handler starts a collective from inside the handler, which deadlocks ranks that are
@@ -74,53 +103,44 @@ def _accelerator(settings: TrainerSettings) -> str:
     return "cuda"
 
 
-def _devices_and_nodes(settings: TrainerSettings, accelerator: str) -> tuple[int | list[int], int]:
-    devices = settings.devices
-    if TorchElasticEnvironment.detect() and devices in (1, -1, "auto"):
+def _launcher() -> tuple[ClusterEnvironment, tuple[int, int] | None]:
+    """Who starts the ranks. If that has been done, also how many there are on a node, and how many nodes."""
+    if TorchElasticEnvironment.detect():
         per_node = int(os.environ["LOCAL_WORLD_SIZE"])
-        return per_node, int(os.environ["WORLD_SIZE"]) // per_node
-    if devices in (-1, "auto"):
-        return (torch.cuda.device_count() if accelerator == "cuda" else 1), settings.num_nodes
-    if not (isinstance(devices, list) and accelerator == "cuda"):
+        return TorchElasticEnvironment(), (per_node, int(os.environ["WORLD_SIZE"]) // per_node)
+    if _Srun.detect():
+        layout = os.environ["SLURM_STEP_TASKS_PER_NODE"]  # Such as 4(x2), or 3,2.
+        if "," in layout:
+            raise UserError(f"srun gave the nodes unequal numbers of tasks: {layout}. Set --ntasks-per-node.")
+        return _Srun(), (int(layout.partition("(")[0]), int(os.environ["SLURM_STEP_NUM_NODES"]))
+    return LightningEnvironment(), None
+
+
+def _devices_and_nodes(
+    settings: TrainerSettings, accelerator: str, started: tuple[int, int] | None
+) -> tuple[int | list[int], int]:
+    devices, num_nodes = settings.devices, settings.num_nodes
+    if not (isinstance(devices, list) and accelerator == "cuda") and devices not in (-1, "auto"):
         check_integer("trainer.devices", devices, 1)
+    if started is not None:
+        if devices in (1, -1, "auto"):
+            devices = started[0]
+        if _count(devices) != started[0] or num_nodes not in (1, started[1]):
+            raise UserError(
+                f"The launcher started {started[0]} rank(s) on each of {started[1]} node(s), but "
+                f"trainer.devices is {settings.devices} and trainer.num_nodes is {num_nodes}. Leave both out."
+            )
+        num_nodes = started[1]
+    elif num_nodes > 1 and not {"MASTER_ADDR", "MASTER_PORT", "NODE_RANK"} <= os.environ.keys():
+        raise UserError(
+            f"trainer.num_nodes={num_nodes} needs the command to run on every node. Start it with torchrun or "
+            "srun, or set MASTER_ADDR, MASTER_PORT and NODE_RANK."
+        )
+    elif devices in (-1, "auto"):
+        devices = torch.cuda.device_count() if accelerator == "cuda" else 1
     assert not isinstance(devices, str)
-    return devices, settings.num_nodes
+    return devices, num_nodes
 
 
-@contextmanager
-def ending_together(trainer: Trainer) -> Iterator[None]:
-    """However the block ends, leave behind no rank that this process started."""
-    try:
-        yield
-    except (Interrupted, Diverged):  # All ranks raise these at the same point.
-        _disconnect(trainer)
-        raise
-    except BaseException:
-        _reap(_take_children(trainer), patience=0)
-        raise
-    _disconnect(trainer)
-
-
-def _disconnect(trainer: Trainer) -> None:
-    children = _take_children(trainer)
-    if trainer.world_size > 1:
-        # A launcher that sees one rank fail kills the others, so none leaves until all is saved.
-        trainer.strategy.barrier()
-        dist.destroy_process_group()
-    _reap(children, patience=5)
-
-
-def _take_children(trainer: Trainer) -> list[subprocess.Popen[bytes]]:
-    """Take them from Lightning's watch, which kills this process if one of them exits with an error."""
-    watched = getattr(trainer.strategy.launcher, "procs", [])
-    children = watched.copy()
-    watched.clear()
-    return children
-
-
-def _reap(children: list[subprocess.Popen[bytes]], patience: float) -> None:
-    for child in children:
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(patience)
-        child.kill()
-        child.wait()
+def _count(devices: int | str | list[int]) -> int:
+    return len(devices) if isinstance(devices, list) else int(devices)

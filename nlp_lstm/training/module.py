@@ -49,7 +49,7 @@ class TaskModule(LightningModule):
             clip_norm=trainer.gradient_clip_val if by_norm else None,
             clip_value=None if by_norm else trainer.gradient_clip_val,
             averaged=self.settings.averaging.enabled,
-            distributed=self.ranks.shard.world_size > 1,
+            distributed=self.ranks.are_connected,
         )
         self._run_step = GraphedStep(self.step)
         return self.step.optimizer

@@ -1,5 +1,6 @@
 """Agreement among the processes of a run."""
 
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -8,6 +9,9 @@ import torch.distributed as dist
 from nlp_lstm.data.batch import Shard
 
 T = TypeVar("T")
+
+# One node may have a corpus to prepare that another finds in its cache. `Lifeline` notices a lost rank.
+_LONGEST_WAIT = timedelta(days=7)
 
 
 class Ranks:
@@ -19,9 +23,16 @@ class Ranks:
         self._group: Any = None
 
     def connect(self) -> None:
-        """Call once the default process group exists."""
-        if self.shard.world_size > 1:
+        if self._group is None and dist.is_initialized():
             self._group = dist.new_group(backend="gloo")
+
+    @property
+    def are_connected(self) -> bool:
+        return self._group is not None
+
+    def wait_for_all(self) -> None:
+        if self._group is not None:
+            dist.monitored_barrier(self._group, _LONGEST_WAIT)
 
     def highest(self, *values: int) -> list[int]:
         if self._group is None:
