@@ -5,7 +5,7 @@ import io
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import nlp_lstm
@@ -20,6 +20,7 @@ _EXAMPLES = """examples:
   nlp-lstm predict runs/my-run/model lines.txt
   nlp-lstm predict runs/my-run/model reviews.csv --text-column review
   nlp-lstm evaluate runs/my-run/model test.txt
+  nlp-lstm evaluate runs/my-run/model test.de test.en --beam-size 10
 
 To train a model, see nlp-lstm-train --help."""
 
@@ -60,13 +61,15 @@ def _predict(model: "Model", file: str = "-", encoding: str = DEFAULT_ENCODING, 
         if sys.stdin.isatty():
             options["batch_size"] = 1  # Answer each line as it is typed.
     else:
-        inputs = model.read_inputs(file, encoding=encoding)
+        inputs = model.read_inputs(file, encoding=encoding, source_column=options.get("source_column"))
     for record in model.predict_lazily(inputs, **options):
         print(json.dumps(record, ensure_ascii=False))
 
 
 def _evaluate(model: "Model", files: list[str], **options: Any) -> None:
     print(json.dumps(model.evaluate(*files, **options)))
+    for metric, signature in model.signatures.items():
+        print(f"{metric} signature: {signature}", file=sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -91,23 +94,48 @@ def _parser() -> argparse.ArgumentParser:
     generate = add_command("generate", _generate, "continue a prompt with a language model")
     generate.add_argument("--prompt", metavar="TEXT", help="the text to continue (default: none)")
     generate.add_argument("--max-tokens", type=int, metavar="N", help="new tokens (default: 200)")
-    generate.add_argument("--temperature", type=float, metavar="T", help="0 is greedy (default: 0.8)")
-    generate.add_argument("--top-k", type=int, metavar="K", help="draw from the K likeliest tokens")
-    generate.add_argument("--top-p", type=float, metavar="P", help="draw from the likeliest that add up to P")
-    generate.add_argument("--seed", type=int, metavar="S", help="the same seed gives the same text")
+    _add_sampling(generate.add_argument, temperature=0.8)
 
     predict = add_command("predict", _predict, "write one line of JSON for every line or row of input")
     predict.add_argument("file", metavar="FILE", nargs="?", default="-", help="default: standard input")
 
     evaluate = add_command("evaluate", _evaluate, "write the metrics on held-out data as JSON")
-    evaluate.add_argument("files", metavar="FILE", nargs="+", help="files or folders")
+    evaluate.add_argument(
+        "files", metavar="FILE", nargs="+", help="files or folders; to translate, source then target"
+    )
 
     for command in (predict, evaluate):
         command.add_argument("--batch-size", type=int, metavar="N", help="affects only speed and memory")
         command.add_argument("--encoding", help=f"of the input (default: {DEFAULT_ENCODING})")
         command.add_argument("--text-column", metavar="NAME", help="of a table (default: as in training)")
     evaluate.add_argument("--label-column", metavar="NAME", help="of a table (default: as in training)")
+    _add_translation(predict, evaluate)
     return parser
+
+
+def _add_translation(predict: argparse.ArgumentParser, evaluate: argparse.ArgumentParser) -> None:
+    on_predict, on_evaluate = (
+        command.add_argument_group("translation", "The defaults are those of training.").add_argument
+        for command in (predict, evaluate)
+    )
+    for add in (on_predict, on_evaluate):
+        add("--beam-size", type=int, metavar="N", help="1 is greedy")
+        add("--length-penalty", type=float, metavar="A", help="higher favours longer outputs; 0 is none")
+        add("--no-repeat-ngram", type=int, metavar="N", help="no run of N tokens comes twice")
+        add("--max-length", type=int, metavar="N", help="the most tokens in an output")
+        add("--source-column", metavar="NAME", help="of a table")
+    on_evaluate("--target-column", metavar="NAME", help="of a table")
+    on_predict("--n-best", type=int, metavar="N", help="also list the N best outputs")
+    on_predict("--attention", action="store_true", help="also give the tokens and the attention weights")
+    sampling = predict.add_argument_group("sampling", "Any of these draws translations instead of searching.")
+    _add_sampling(sampling.add_argument, temperature=1)
+
+
+def _add_sampling(add: Callable[..., object], temperature: float) -> None:
+    add("--temperature", type=float, metavar="T", help=f"0 is greedy (default: {temperature})")
+    add("--top-k", type=int, metavar="K", help="draw from the K likeliest tokens")
+    add("--top-p", type=float, metavar="P", help="draw from the likeliest that add up to P")
+    add("--seed", type=int, metavar="S", help="the same seed gives the same text")
 
 
 if __name__ == "__main__":

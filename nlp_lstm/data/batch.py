@@ -1,6 +1,6 @@
 """What the data of any task looks like to the trainer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -45,6 +45,8 @@ class Batch:
     host: dict[str, Tensor] = field(default_factory=dict)
     # Whether the rows continue those of the batch before, and so take over its recurrent state.
     continues: bool = False
+    # For metrics on raw text: what each row's output is compared with.
+    texts: Sequence[str] = ()
 
     def to(self, device: torch.device) -> "Batch":
         # Only a copy from pinned memory lets the host run ahead of a GPU.

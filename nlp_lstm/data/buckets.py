@@ -11,8 +11,8 @@ from nlp_lstm.data.batch import Batch, Shard
 from nlp_lstm.data.streams import even_bounds
 from nlp_lstm.errors import UserError
 
-# Given the indices of a global batch, longest first, it builds the batch of `indices[shard.rows]`, which is
-# never empty.
+# Given the indices of a global batch, longest first, it builds the batch of `indices[shard.rows]`, which
+# only `TokenBuckets` can leave empty.
 Collate = Callable[[np.ndarray, Shard], Batch]
 Input = TypeVar("Input")
 Encoded = TypeVar("Encoded", bound=Sized)
@@ -48,17 +48,74 @@ class TrainingBuckets:
         random = np.random.default_rng([self._seed, number])
         order = random.permutation(len(self._lengths))
         for pool in np.split(order, self._bounds[_BATCHES_PER_POOL:-1:_BATCHES_PER_POOL]):
-            pool[:] = pool[_longest_first(self._lengths[pool])]
+            pool[:] = pool[longest_first(self._lengths[pool])]
         for index in random.permutation(len(self))[start:]:
             yield self._collate(order[self._bounds[index] : self._bounds[index + 1]], self._shard)
 
 
-class EvaluationBuckets:
-    """Every example once, longest first."""
+class TokenBuckets:
+    """As `TrainingBuckets`, but a batch has about `batch_tokens` of the examples' `tokens`.
 
-    def __init__(self, lengths: np.ndarray, collate: Collate, batch_size: int, shard: Shard) -> None:
+    The batches do not depend on the number of ranks, so one of very long examples may leave a rank no row.
+    """
+
+    def __init__(
+        self,
+        lengths: np.ndarray,
+        tokens: np.ndarray,
+        collate: Collate,
+        batch_tokens: int,
+        shard: Shard,
+        seed: int,
+    ) -> None:
+        self._lengths, self._tokens, self._collate = lengths, tokens, collate
+        self._shard, self._seed = shard, seed
+        self._count = min(math.ceil(tokens.sum() / batch_tokens), len(tokens))
+        if len(tokens) < self._count * shard.world_size:
+            raise UserError(
+                f"data.batch_tokens={batch_tokens} is shared among all {shard.world_size} ranks, and gives "
+                "fewer rows than that. Raise it, add data, or use fewer devices."
+            )
+
+    def __len__(self) -> int:
+        return self._count
+
+    def epoch(self, number: int, start: int = 0) -> Iterator[Batch]:
+        random = np.random.default_rng([self._seed, number])
+        shuffled = self._cut(random.permutation(len(self._tokens)), len(self))
+        batches = []
+        for first in range(0, len(self), _BATCHES_PER_POOL):
+            parts = shuffled[first : first + _BATCHES_PER_POOL]
+            pool = np.concatenate(parts)
+            batches += self._cut(pool[longest_first(self._lengths[pool])], len(parts))
+        for index in random.permutation(len(self))[start:]:
+            yield self._collate(batches[index], self._shard)
+
+    def _cut(self, order: np.ndarray, parts: int) -> list[np.ndarray]:
+        """Runs with about equal numbers of tokens, none of them empty."""
+        tokens, before = self._tokens[order], np.arange(1, parts)
+        cuts = np.searchsorted(tokens.cumsum() - tokens / 2, before * (tokens.sum() / parts))
+        spare = np.maximum.accumulate(cuts - before).clip(0, len(order) - parts)
+        return np.split(order, before + spare)
+
+
+class EvaluationBuckets:
+    """Every example once, longest first. `most_steps` bounds a batch's rows times its longest length."""
+
+    def __init__(
+        self,
+        lengths: np.ndarray,
+        collate: Collate,
+        batch_size: int,
+        shard: Shard,
+        most_steps: int | None = None,
+    ) -> None:
         self._collate, self._shard = collate, shard
-        batches = np.split(_longest_first(lengths), range(batch_size, len(lengths), batch_size))
+        order, batches = longest_first(lengths), []
+        while len(order):
+            size = batch_size if most_steps is None else _rows(batch_size, most_steps, lengths[order[0]])
+            batches.append(order[:size])
+            order = order[size:]
         self._batches = [batch for batch in batches if shard.rank < len(batch)]
 
     def __len__(self) -> int:
@@ -82,11 +139,15 @@ def map_in_buckets(
         outputs: dict[int, Output] = {}
         order = sorted(range(len(pool)), key=lambda index: -len(encoded[index]))
         while order:
-            size = min(batch_size, max(1, _MOST_PREDICTED_STEPS // max(1, len(encoded[order[0]]))))
+            size = _rows(batch_size, _MOST_PREDICTED_STEPS, len(encoded[order[0]]))
             batch, order = order[:size], order[size:]
             outputs.update(zip(batch, process([encoded[index] for index in batch]), strict=True))
         yield from (outputs[index] for index in range(len(pool)))
 
 
-def _longest_first(lengths: np.ndarray) -> np.ndarray:
+def longest_first(lengths: np.ndarray) -> np.ndarray:
     return np.argsort(-lengths, kind="stable")
+
+
+def _rows(batch_size: int, most_steps: int, longest: int) -> int:
+    return min(batch_size, max(1, most_steps // max(1, longest)))

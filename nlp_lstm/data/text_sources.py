@@ -83,6 +83,8 @@ class Preset:
     hub: str | None = None
     hub_config: str | None = None
     downloads: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    # The source and target columns of a translator's data set.
+    languages: Sequence[str] = ()
 
     def source(self, split: str, text_column: str) -> TextSource | None:
         if self.hub is not None:

@@ -15,21 +15,27 @@ from nlp_lstm.errors import UserError
 from nlp_lstm.tasks.base import Record, Task
 from nlp_lstm.tasks.evaluation import sum_totals
 
-_BATCH_SIZE = 32
-
 
 class Model:
-    """The methods give the same results as the commands of the same names."""
+    """The methods give the same results as the commands of the same names.
+
+    `options` are the commands' flags for one task, such as `beam_size=10`. They hold for one call, and None
+    keeps the model's default.
+    """
 
     def __init__(self, folder: str | Path, device: str | torch.device = "cpu") -> None:
         # The underlying `torch.nn.Module`.
         self.task: Task = model_folder.load(Path(folder).expanduser(), _usable_device(device))
 
-    def predict(self, inputs: Iterable[Any], *, batch_size: int | None = None) -> list[Record]:
+    def predict(
+        self, inputs: Iterable[Any], *, batch_size: int | None = None, **options: Any
+    ) -> list[Record]:
         """One record for every input, in order."""
-        return list(self.predict_lazily(inputs, batch_size=batch_size))
+        return list(self.predict_lazily(inputs, batch_size=batch_size, **options))
 
-    def predict_lazily(self, inputs: Iterable[Any], *, batch_size: int | None = None) -> Iterator[Record]:
+    def predict_lazily(
+        self, inputs: Iterable[Any], *, batch_size: int | None = None, **options: Any
+    ) -> Iterator[Record]:
         """`predict` in bounded memory, for any number of inputs."""
         batch_size = self.task.prediction_batch_size if batch_size is None else batch_size
         check_integer("The batch size", batch_size)
@@ -37,11 +43,13 @@ class Model:
             raise UserError("predict takes a list of inputs. For a file, write predict(read_inputs(file)).")
         if isinstance(inputs, str):
             raise UserError("predict takes a list of inputs. For a single text, write predict([text]).")
-        return self.task.predict(inputs, batch_size)
+        return self._task_with(options).predict(inputs, batch_size)
 
-    def read_inputs(self, file: str | Path, *, encoding: str = DEFAULT_ENCODING) -> Iterator[Any]:
-        """What the `predict` command finds in a file: its lines or, for a classifier, a table's texts."""
-        return self.task.read_for_prediction(Path(file).expanduser(), encoding)
+    def read_inputs(
+        self, file: str | Path, *, encoding: str = DEFAULT_ENCODING, **options: Any
+    ) -> Iterator[Any]:
+        """What the `predict` command finds in a file: its lines or a table's texts."""
+        return self._task_with(options).read_for_prediction(Path(file).expanduser(), encoding)
 
     def use_columns(self, text_column: str | None = None, label_column: str | None = None) -> None:
         """Choose the columns for `read_inputs` and `evaluate`, where they differ from those of training."""
@@ -66,14 +74,28 @@ class Model:
         return generate(prompt, max_tokens, Sampling(temperature, top_k, top_p, seed))
 
     def evaluate(
-        self, *files: str | Path, batch_size: int = _BATCH_SIZE, encoding: str = DEFAULT_ENCODING
+        self,
+        *files: str | Path,
+        batch_size: int | None = None,
+        encoding: str = DEFAULT_ENCODING,
+        **options: Any,
     ) -> dict[str, float]:
         """The metrics that a run reports when these files are its test split."""
+        batch_size = self.task.evaluation_batch_size if batch_size is None else batch_size
         check_integer("The batch size", batch_size)
         if not files or not all(isinstance(file, str | os.PathLike) for file in files):
             raise UserError("evaluate takes one or more paths. For a list of them, write evaluate(*paths).")
-        batches = self.task.read_for_evaluation([Path(file) for file in files], batch_size, encoding)
-        return self.task.metrics(sum_totals(self.task, batches))
+        task = self._task_with(options)
+        batches = task.read_for_evaluation([Path(file) for file in files], batch_size, encoding)
+        return task.metrics(sum_totals(task, batches))
+
+    @property
+    def signatures(self) -> dict[str, str]:
+        """What to cite with a metric of `evaluate`: sacreBLEU's signatures, for a translator."""
+        return self.task.signatures()
+
+    def _task_with(self, options: dict[str, Any]) -> Task:
+        return self.task.with_options(**{key: value for key, value in options.items() if value is not None})
 
 
 def _usable_device(name: str | torch.device) -> torch.device:

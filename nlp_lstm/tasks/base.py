@@ -38,8 +38,9 @@ class Task(nn.Module, ABC):
     name: ClassVar[str]
     # The metric that picks the best model, and its better direction.
     selection: tuple[str, Literal["min", "max"]] = ("loss", "min")
-    # For `predict`, unless the user chooses.
+    # For `predict` and `evaluate`, unless the user chooses.
     prediction_batch_size: ClassVar[int] = 32
+    evaluation_batch_size: ClassVar[int] = 32
 
     @property
     def device(self) -> torch.device:
@@ -77,6 +78,17 @@ class Task(nn.Module, ABC):
     def breakdown(self, metrics: Mapping[str, float]) -> str | None:
         """The details among one split's metrics, laid out for a person."""
         return None
+
+    def signatures(self) -> dict[str, str]:
+        """For metrics whose value depends on how they were computed, the text to cite with each."""
+        return {}
+
+    def with_options(self, **options: Any) -> Self:
+        """This model as one call wants it, such as with a wider beam. The model itself never changes."""
+        if options:
+            name = min(options)
+            raise UserError(f"A {self.name} model has no option {name} (--{name.replace('_', '-')}).")
+        return self
 
     @abstractmethod
     def predict(self, inputs: Iterable[Any], batch_size: int) -> Iterator[Record]:

@@ -30,6 +30,7 @@ _log = logging.getLogger(__name__)
 
 # What the encoder of another task takes over from a language model.
 _RECURRENT_SHAPE = ("embedding_size", "hidden_size", "num_layers", "cell", "layer_norm")
+_UNLABELLED = ("lm", "seq2seq")
 _PRETRAINED_SPREAD = 0.5
 _LOW_COVERAGE = 0.8
 
@@ -134,8 +135,8 @@ class Start:
         encoder: TextEncoder,
         tokenizer: Tokenizer,
         token_counts: np.ndarray,
-        labels: Labels,
-        label_weights: Collection[str],
+        labels: Labels | None = None,
+        label_weights: Collection[str] = (),
     ) -> None:
         """Fill a new model. `token_counts` [V] are of the training split.
 
@@ -148,12 +149,12 @@ class Start:
                 token_counts,
                 _PRETRAINED_SPREAD / encoder.embedding_scale,
             )
-        elif self._saved_labels is None:
+        elif not self.continues:
             scale = (
                 self.saved_setting("embedding_size") ** 0.5 if self.saved_setting("scale_embeddings") else 1
             )
             encoder.copy_language_model(read_weights(self.folder), scale)
-        elif self.keeps(labels):
+        elif labels is None or self.keeps(labels):
             load_weights(model, self.folder)
         else:
             _log.info("The labels differ from those of %s, so the output layer starts afresh.", self.folder)
@@ -202,4 +203,4 @@ class Start:
 
     @cached_property
     def _saved_labels(self) -> Labels | None:
-        return None if self.folder is None or self.saved["task"] == "lm" else Labels.load(self.folder)
+        return None if self.folder is None or self.saved["task"] in _UNLABELLED else Labels.load(self.folder)

@@ -1,0 +1,5 @@
+# @package _global_
+# The translator's demo: generated dates in many spellings, each with its ISO form.
+data:
+  preset:
+    demo: dates

@@ -1,0 +1,6 @@
+# @package _global_
+# Captions of pictures, from German to English (Elliott et al. 2016; for non-commercial use).
+data:
+  preset:
+    hub: bentrevett/multi30k
+    languages: [de, en]

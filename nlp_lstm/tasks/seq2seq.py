@@ -1,0 +1,251 @@
+"""The translator: its loss, metrics and predictions."""
+
+import copy
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
+
+from nlp_lstm.checks import check_flag, check_number
+from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
+from nlp_lstm.data.buckets import Collate, EvaluationBuckets, longest_first, map_in_buckets
+from nlp_lstm.data.pair_sources import PairColumns, PairFiles, read_source_column
+from nlp_lstm.data.pairs import EncodedPairs, decode_sentence, encode_sentences, token_texts
+from nlp_lstm.data.ragged import Ragged
+from nlp_lstm.data.tables import is_table
+from nlp_lstm.data.tokenizer import Tokenizer
+from nlp_lstm.decoding.beam import Hypothesis, Search
+from nlp_lstm.decoding.sampling import Sampling
+from nlp_lstm.errors import UserError
+from nlp_lstm.nn import linear_cross_entropy
+from nlp_lstm.tasks.base import Record, State, Step, Task
+from nlp_lstm.tasks.saved import TOKENIZER_FILE
+from nlp_lstm.tasks.seq2seq_metrics import overlap_counts, overlap_scores, overlap_signatures
+from nlp_lstm.tasks.seq2seq_network import TranslatorNetwork, TranslatorSettings
+
+TARGET_TOKENIZER_FILE = "target_tokenizer.json"
+# The settings of `Search` that a run chooses and a model keeps as its defaults.
+SAVED_SEARCH = ("beam_size", "length_penalty", "no_repeat_ngram", "max_length")
+_SEARCH, _SAMPLING = ({field.name for field in fields(kind)} for kind in (Search, Sampling))
+# Evaluation leaves no pair out, so a batch of long ones is made smaller.
+_MOST_EVALUATED_STEPS = 1 << 13
+
+
+@dataclass(frozen=True)
+class Tokenizers:
+    """With a joint vocabulary both are the same object."""
+
+    source: Tokenizer
+    target: Tokenizer
+
+    @property
+    def joint(self) -> bool:
+        return self.source is self.target
+
+    def save(self, folder: Path) -> dict[str, str | None]:
+        """Returns the JSON settings that `load` needs."""
+        self.source.save(folder / TOKENIZER_FILE)
+        if not self.joint:
+            self.target.save(folder / TARGET_TOKENIZER_FILE)
+        return {"tokenizer": self.source.kind, "target_tokenizer": None if self.joint else self.target.kind}
+
+    @classmethod
+    def load(cls, folder: Path, settings: Mapping[str, Any]) -> Self:
+        source = Tokenizer.load(settings["tokenizer"], folder / TOKENIZER_FILE)
+        kind = settings["target_tokenizer"]
+        return cls(source, source if kind is None else Tokenizer.load(kind, folder / TARGET_TOKENIZER_FILE))
+
+
+class Translator(Task):
+    """`length_ratio` limits the target tokens for each source token, unless the search has a `max_length`."""
+
+    name = "seq2seq"
+    prediction_batch_size = evaluation_batch_size = 64
+
+    def __init__(
+        self,
+        tokenizers: Tokenizers,
+        settings: TranslatorSettings,
+        search: Search = Search(),  # noqa: B008 (it is frozen)
+        length_ratio: float = 2.0,
+        columns: PairColumns = PairColumns(),  # noqa: B008
+        orthogonal: bool = True,
+    ) -> None:
+        super().__init__()
+        check_number("length_ratio", length_ratio)
+        if settings.share_embeddings and not tokenizers.joint:
+            raise UserError("model.share_embeddings needs data.joint_vocabulary=true.")
+        self.tokenizers, self.settings = tokenizers, settings
+        self.search, self.length_ratio = search, length_ratio
+        self.network = TranslatorNetwork(len(tokenizers.source), len(tokenizers.target), settings, orthogonal)
+        self._trained_columns = columns
+        self._columns = PairColumns(trained=columns)
+        self._sampling: Sampling | None = None
+        self._lists_n_best = self._shows_attention = False
+
+    def with_options(self, **options: Any) -> Self:
+        """The fields of `Search` or of `Sampling`, `attention`, `source_column` and `target_column`."""
+        view = copy.copy(self)  # It shares the weights.
+        source, target = options.pop("source_column", None), options.pop("target_column", None)
+        view._columns = replace(self._columns, source=source, target=target)
+        view._shows_attention = options.pop("attention", False)
+        check_flag("attention", view._shows_attention)
+        search, sampling = (
+            {key: options.pop(key) for key in keys & options.keys()} for keys in (_SEARCH, _SAMPLING)
+        )
+        super().with_options(**options)  # It refuses what is left.
+        if sampling and (unused := sorted(search.keys() - {"max_length"})):
+            raise UserError(
+                f"{min(sampling)} asks for sampling, and {unused[0]} for a search. Leave one of them out."
+            )
+        view._lists_n_best = "n_best" in search
+        if isinstance(search.get("n_best"), int):
+            search.setdefault("beam_size", max(self.search.beam_size, search["n_best"]))
+        view.search = replace(self.search, **search)
+        view._sampling = Sampling(**sampling) if sampling else None
+        return view
+
+    def step(self, batch: Batch, state: State) -> Step:
+        """In training the loss includes label smoothing, as leaving it out would take a second softmax."""
+        if not batch.tensors:
+            nothing = torch.zeros((), device=self.device)
+            return Step(nothing, {"loss": nothing, "count": nothing})
+        network, targets = self.network, batch.tensors["targets"]
+        source, inputs = _packed(batch)
+        smoothing = self.settings.label_smoothing if self.training else 0.0
+        loss = linear_cross_entropy(
+            network(source, inputs), network.output_weight, network.output_bias, targets, smoothing
+        )
+        totals = {"loss": loss.detach(), "count": targets.new_full((), len(targets))}
+        if batch.texts:
+            search = replace(self.search, beam_size=int(batch.host.get("beam_size", self.search.beam_size)))
+            found = self._translate(PackedSequence(source.data, source.batch_sizes), search, self._sampling)
+            totals |= overlap_counts([self._text(best) for best, *_ in found], batch.texts)
+        return Step(loss, totals)
+
+    def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, float]:
+        loss = totals["loss"] / totals["count"]
+        return {"loss": float(loss), "perplexity": float(loss.exp()), **overlap_scores(totals)}
+
+    def signatures(self) -> dict[str, str]:
+        return overlap_signatures()
+
+    def breakdown(self, metrics: Mapping[str, float]) -> str:
+        return "\n".join(f"{name}  {metrics[name]:5.2f}  {text}" for name, text in self.signatures().items())
+
+    def use_columns(self, text: str | None, label: str | None) -> None:
+        raise UserError("A seq2seq model's columns are chosen with --source-column and --target-column.")
+
+    def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
+        source = PairFiles(list(files), encoding)
+        pairs = source.read(self._columns).pairs
+        if not pairs:
+            raise UserError(f"There are no pairs in {source}.")
+        split = EncodedPairs.encode(pairs, self.tokenizers.source, self.tokenizers.target)
+        return cut_for_evaluation(split, split.collate, batch_size, Shard())
+
+    def read_for_prediction(self, file: Path, encoding: str) -> Iterator[Any]:
+        if is_table(file) or self._columns.source is not None:
+            return read_source_column(file, encoding, self._columns)
+        return super().read_for_prediction(file, encoding)
+
+    def predict(self, inputs: Iterable[str], batch_size: int) -> Iterator[Record]:
+        sampling = self._sampling
+        seeds = random.Random(None if sampling is None else sampling.seed)
+
+        def process(sources: list[list[int]]) -> list[Record]:
+            # With one seed, every batch would get the same random numbers.
+            return self._predict_batch(sources, sampling and replace(sampling, seed=seeds.getrandbits(63)))
+
+        return map_in_buckets(
+            inputs, batch_size, lambda texts: encode_sentences(self.tokenizers.source, texts), process
+        )
+
+    def _predict_batch(self, sources: list[list[int]], sampling: Sampling | None) -> list[Record]:
+        tokens, batch_sizes = Ragged.of(sources).pack(np.arange(len(sources)))
+        with self.evaluating():
+            found = self._translate(
+                PackedSequence(tokens.to(self.device), batch_sizes), self.search, sampling
+            )
+            records: list[Record] = []
+            for hypotheses in found:
+                ranked = [{"text": self._text(each), "score": each.score} for each in hypotheses]
+                records.append({**ranked[0], **({"n_best": ranked} if self._lists_n_best else {})})
+            if self._shows_attention:
+                self._add_attention(records, sources, [best.tokens for best, *_ in found])
+        return records
+
+    def _translate(
+        self, source: PackedSequence, search: Search, sampling: Sampling | None
+    ) -> list[list[Hypothesis]]:
+        target = self.tokenizers.target
+        limits = target.line_end, [] if target.unknown is None else [target.unknown], self.length_ratio
+        if sampling is None:
+            found = self.network.search(source, search, *limits)
+        else:
+            found = [[drawn] for drawn in self.network.sample(source, sampling, *limits, search.max_length)]
+        # Blank sources come last. Training has none, so the network would make something up for them.
+        worded = int(source.batch_sizes[1:2].sum())
+        return [*found[:worded], *([Hypothesis([], 0.0)] for _ in found[worded:])]
+
+    def _text(self, hypothesis: Hypothesis) -> str:
+        return decode_sentence(self.tokenizers.target, hypothesis.tokens)
+
+    def _add_attention(
+        self, records: list[Record], sources: list[list[int]], outputs: list[list[int]]
+    ) -> None:
+        """`attention` has a row for each target token and a column for each source token, line ends included."""
+        targets = [[*tokens, self.tokenizers.target.line_end] for tokens in outputs]
+        pairs = EncodedPairs(Ragged.of(sources), Ragged.of(targets))
+        batch = pairs.collate(np.arange(len(pairs)), Shard())
+        weights = self.network.attention(*_packed(batch.to(self.device))).cpu()  # [B, T, S]
+        # The rows are those of `collate`: longest target first.
+        for index, rows in zip(longest_first(pairs.targets.lengths), weights, strict=True):
+            source, target = sources[index], targets[index]
+            records[index] |= {
+                "source_tokens": token_texts(self.tokenizers.source, source),
+                "target_tokens": token_texts(self.tokenizers.target, target),
+                "attention": rows[: len(target), : len(source)].tolist(),
+            }
+
+    def save_assets(self, folder: Path) -> dict[str, Any]:
+        return {
+            **self.tokenizers.save(folder),
+            "model": self.settings.portable(),
+            "search": {key: getattr(self.search, key) for key in SAVED_SEARCH},
+            "length_ratio": self.length_ratio,
+            "columns": {"source": self._trained_columns.source, "target": self._trained_columns.target},
+        }
+
+    @classmethod
+    def from_assets(cls, folder: Path, settings: Mapping[str, Any]) -> Self:
+        return cls(
+            Tokenizers.load(folder, settings),
+            TranslatorSettings(**settings["model"]),
+            Search(**settings["search"]),
+            settings["length_ratio"],
+            PairColumns(**settings["columns"]),
+            orthogonal=False,  # Such weights are slow to draw, and these are about to be replaced.
+        )
+
+
+def cut_for_evaluation(
+    pairs: EncodedPairs, collate: Collate, batch_size: int, shard: Shard
+) -> EvaluationBatches:
+    lengths = np.maximum(pairs.sources.lengths, pairs.targets.lengths)
+    return EvaluationBuckets(lengths, collate, batch_size, shard, _MOST_EVALUATED_STEPS)
+
+
+def _packed(batch: Batch) -> tuple[PackedSequence, PackedSequence]:
+    """The network's `source` and `inputs`."""
+    tensors, host = batch.tensors, batch.host
+    return (
+        PackedSequence(tensors["source"], host["source_sizes"], tensors["source_rows"]),
+        PackedSequence(tensors["inputs"], host["target_sizes"]),
+    )

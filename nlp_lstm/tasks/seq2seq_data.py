@@ -1,0 +1,248 @@
+"""A translator's data for one run."""
+
+import json
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from nlp_lstm.checks import check_choice, check_flag, check_integer
+from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard, TrainingBatches
+from nlp_lstm.data.buckets import TokenBuckets, TrainingBuckets
+from nlp_lstm.data.cache import cached_folder, file_digest
+from nlp_lstm.data.origin import Origin
+from nlp_lstm.data.pair_sources import Pair, PairColumns, PairSource, pair_sources
+from nlp_lstm.data.pairs import EncodedPairs, as_sentence
+from nlp_lstm.data.split import hold_out
+from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
+from nlp_lstm.data.text_sources import Paths
+from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
+from nlp_lstm.decoding.beam import Search
+from nlp_lstm.errors import UserError
+from nlp_lstm.tasks.seq2seq import SAVED_SEARCH, Tokenizers, Translator, cut_for_evaluation
+from nlp_lstm.tasks.seq2seq_network import TranslatorSettings
+from nlp_lstm.tasks.start import Start
+
+_log = logging.getLogger(__name__)
+
+# Raise it whenever the same files and settings would give other examples.
+_CACHE_VERSION = 1
+_SELECTIONS = ("loss", "bleu", "chrf", "exact_match")
+# The network lets an output be this much longer than the ratio gives.
+_SPARE_TOKENS = 10
+_LEAST_LENGTH_RATIO = 2.0
+
+
+@dataclass(frozen=True)
+class Prepared:
+    tokenizers: Tokenizers
+    splits: dict[str, EncodedPairs]
+    # Those of the training table.
+    columns: PairColumns
+    # What every run should say about this data.
+    notes: list[str]
+    digests: dict[str, str]
+
+
+class TranslatorData:
+    """The `TaskData` of `task=seq2seq`. Its arguments are the `data` settings of that task."""
+
+    def __init__(
+        self,
+        *,
+        tokenizer: Mapping[str, Any],
+        batch_size: int,
+        batch_tokens: int | None = None,
+        train: Paths | None = None,
+        val: Paths | None = None,
+        test: Paths | None = None,
+        hub: str | None = None,
+        hub_config: str | None = None,
+        source_column: str | None = None,
+        target_column: str | None = None,
+        joint_vocabulary: bool = False,
+        max_tokens: int | None = None,
+        val_beam_size: int | None = None,
+        encoding: str = DEFAULT_ENCODING,
+        preset: Mapping[str, Any] | None = None,
+        pretrained_embeddings: str | None = None,
+        init_from: str | None = None,
+    ) -> None:
+        check_integer("data.batch_size", batch_size)
+        optional = {"batch_tokens": batch_tokens, "max_tokens": max_tokens, "val_beam_size": val_beam_size}
+        for key, value in optional.items():
+            if value is not None:
+                check_integer(f"data.{key}", value)
+        check_flag("data.joint_vocabulary", joint_vocabulary)
+        check_encoding(encoding)
+        self._origin = Origin(train, val, test, hub, hub_config, preset)
+        if source_column is None and target_column is None:
+            source_column, target_column = self._origin.preset.languages or (None, None)
+        # `str` mends names that the configuration took for numbers.
+        source, target = (None if name is None else str(name) for name in (source_column, target_column))
+        self._columns = PairColumns(source, target)
+        self._tokenizer_settings = TokenizerSettings(**tokenizer)
+        self._start = Start(Translator.name, pretrained_embeddings, init_from)
+        self._batch_size, self._batch_tokens, self._val_beam_size = batch_size, batch_tokens, val_beam_size
+        self._joint, self._max_tokens, self._encoding = joint_vocabulary, max_tokens, encoding
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        sources, kept = pair_sources(self._origin, self._encoding), self._kept_tokenizers
+        key = [
+            _CACHE_VERSION,
+            {split: source.identity() for split, source in sources.items()},
+            *(asdict(self._columns), asdict(self._tokenizer_settings), self._start.identity()),
+            self._joint if kept is None else [kept.joint, kept.target.digest()],
+            *(self._max_tokens, self._origin.validates),
+        ]
+        folder = cached_folder("pairs", key, lambda staging: self._build(staging, sources))
+        try:
+            index = json.loads((folder / "index.json").read_text())
+            return Prepared(
+                Tokenizers.load(folder, index),
+                {split: EncodedPairs.load(folder / split) for split in index["splits"]},
+                PairColumns(*index["columns"]),
+                index["notes"],
+                index["digests"],
+            )
+        except (OSError, ValueError, EOFError) as error:
+            raise UserError(f"The cached data in {folder} is damaged. Delete that folder: {error}") from error
+
+    def prepare(self) -> None:
+        prepared, tokenizers = self.prepared, self.prepared.tokenizers
+        sizes = ", ".join(f"{len(pairs):,} {split}" for split, pairs in prepared.splits.items())
+        entries = "joint" if tokenizers.joint else f"source, {len(tokenizers.target):,} target"
+        _log.info("Pairs: %s. Vocabulary: %s %s.", sizes, f"{len(tokenizers.source):,}", entries)
+        for note in prepared.notes:
+            _log.warning("%s", note)
+
+    def build_model(self, select_by: str = "bleu", **settings: Any) -> Translator:
+        check_choice("model.select_by", select_by, _SELECTIONS)
+        search = Search(**{key: settings.pop(key) for key in SAVED_SEARCH if key in settings})
+        checked = TranslatorSettings(**self._start.settings(settings, TranslatorSettings.SHAPE))
+        tokenizers, train = self.prepared.tokenizers, self.prepared.splits["train"]
+        model = Translator(tokenizers, checked, search, self._length_ratio(), self.prepared.columns)
+        model.selection = (select_by, "min" if select_by == "loss" else "max")
+        target_counts = np.bincount(train.targets.values, minlength=len(tokenizers.target)) + 1
+        with torch.no_grad():
+            model.network.output_bias.copy_(torch.from_numpy(np.log(target_counts / target_counts.sum())))
+        source_counts = np.bincount(train.sources.values, minlength=len(tokenizers.source))
+        self._start.initialise(model, model.network.encoder, tokenizers.source, source_counts)
+        return model
+
+    def _length_ratio(self) -> float:
+        """Large enough that no training target would be cut."""
+        train = self.prepared.splits["train"]
+        needed = float(((train.targets.lengths - _SPARE_TOKENS) / train.sources.lengths).max())
+        return max(
+            needed, self._start.saved["length_ratio"] if self._start.continues else _LEAST_LENGTH_RATIO
+        )
+
+    def fingerprint(self) -> dict[str, str]:
+        return dict(self.prepared.digests)
+
+    def training_batches(self, shard: Shard, seed: int) -> TrainingBatches:
+        train = self.prepared.splits["train"]
+        if self._batch_tokens is None:
+            return TrainingBuckets(train.sizes, train.collate, self._batch_size, shard, seed)
+        return TokenBuckets(
+            train.sizes, train.targets.lengths, train.collate, self._batch_tokens, shard, seed
+        )
+
+    def evaluation_batches(self, split: Literal["val", "test"], shard: Shard) -> EvaluationBatches | None:
+        pairs = self.prepared.splits.get(split)
+        if pairs is None:
+            return None
+        beam_size = self._val_beam_size if split == "val" else None
+
+        def collate(chosen: np.ndarray, shard: Shard) -> Batch:
+            batch = pairs.collate(chosen, shard)
+            if beam_size is None:
+                return batch
+            return replace(batch, host={**batch.host, "beam_size": torch.tensor(beam_size)})
+
+        # The batches of `nlp-lstm evaluate`, so that not even rounding makes it choose other words.
+        return cut_for_evaluation(pairs, collate, Translator.evaluation_batch_size, shard)
+
+    @cached_property
+    def _kept_tokenizers(self) -> Tokenizers | None:
+        """Those of a translator that goes on training."""
+        if self._start.folder is None or not self._start.continues:
+            return None
+        return Tokenizers.load(self._start.folder, self._start.saved)
+
+    def _build(self, folder: Path, sources: Mapping[str, PairSource]) -> None:
+        splits, columns = self._read(sources)
+        if self._origin.validates and "val" not in splits:
+            splits["train"], splits["val"] = _split(splits["train"], sources["train"])
+        tokenizers = self._kept_tokenizers or self._fit_tokenizers(splits["train"])
+        digests = {"tokenizer": tokenizers.source.digest(), "target tokenizer": tokenizers.target.digest()}
+        notes = []
+        for split, pairs in splits.items():
+            encoded = EncodedPairs.encode(pairs, tokenizers.source, tokenizers.target)
+            unfit = {
+                "have an empty side": encoded.empty,
+                f"are longer than data.max_tokens={self._max_tokens}": encoded.longer_than(self._max_tokens),
+            }
+            notes += [_note(split, pairs, fault, found) for fault, found in unfit.items() if found.any()]
+            if split == "train":
+                encoded = encoded.for_training(~np.logical_or(*unfit.values()))
+                if not len(encoded):
+                    raise UserError(" ".join([f"No pair in {sources[split]} can be trained on.", *notes]))
+            encoded.save(folder / split)
+            digests[f"{split} split"] = "".join(map(file_digest, sorted((folder / split).iterdir())))
+        index = {
+            **tokenizers.save(folder),
+            "splits": list(splits),
+            "columns": [columns.source, columns.target],
+            "notes": notes,
+            "digests": digests,
+        }
+        (folder / "index.json").write_text(json.dumps(index))
+
+    def _read(self, sources: Mapping[str, PairSource]) -> tuple[dict[str, list[Pair]], PairColumns]:
+        splits, columns = {}, {}
+        for split, source in sources.items():
+            if (reading := source.read(self._columns)) is None:
+                continue
+            # The Hub may withhold the translations of a whole split.
+            optional = split != "train" and self._origin.paths[split] is None
+            if any(pair.target.strip() for pair in reading.pairs):
+                splits[split], columns[split] = reading.pairs, reading.columns
+            elif not optional:
+                raise UserError(f"There are no pairs with a target in {source}.")
+        return splits, columns["train"]
+
+    def _fit_tokenizers(self, pairs: list[Pair]) -> Tokenizers:
+        """Whatever the model starts from concerns the source side."""
+        settings = self._tokenizer_settings
+        sources = [as_sentence(pair.source, settings.kind) for pair in pairs]
+        targets = [as_sentence(pair.target, settings.kind) for pair in pairs]
+        source = self._start.fit_tokenizer(settings, sources + targets if self._joint else sources)
+        return Tokenizers(source, source if self._joint else Tokenizer.fit(settings, targets))
+
+
+def _note(split: str, pairs: list[Pair], fault: str, found: np.ndarray) -> str:
+    fate = "left out" if split == "train" else "scored all the same"
+    first = pairs[found.argmax()].place
+    return (
+        f"{found.sum():,} of the {len(pairs):,} {split} pairs {fault}, and are {fate}. The first is {first}."
+    )
+
+
+def _split(pairs: list[Pair], source: PairSource) -> tuple[list[Pair], list[Pair]]:
+    """Sources that differ only in case or spacing count as identical. Words stand in for tokens."""
+    keys = [" ".join(pair.source.casefold().split()) for pair in pairs]
+    kept, held = hold_out(keys, [len(pair.source.split()) + len(pair.target.split()) for pair in pairs])
+    if not held:
+        raise UserError(
+            f"There are too few different pairs in {source} to split a validation part off. "
+            "Give more, or data.val, or data.val=none."
+        )
+    return [pairs[index] for index in kept], [pairs[index] for index in held]
