@@ -1,0 +1,1 @@
+"""ONNX files of a trained model. The modules here need the `export` extra."""
