@@ -155,6 +155,13 @@ class Tokenizer:
         join = {"word": join_words, "whitespace": join_tokens, "char": "".join}[self.kind]
         return join([self.entries[index] for index in ids])
 
+    def piece_starts(self, text: str) -> list[int]:
+        """Where the pieces begin that a fitted tokenizer first cuts `text` into, and then encodes one by one."""
+        pieces, cutter = tokenizers.PreTokenizedString(text), self._backend.pre_tokenizer
+        pieces.normalize(self._backend.normalizer.normalize)
+        (cutter[0] if self.kind == "bpe" else cutter).pre_tokenize(pieces)
+        return [start for _, (start, _), _ in pieces.get_splits("original", "char")]
+
     def completions(self, ids: Sequence[int]) -> list[int]:
         """The entries whose spelling begins with that of `ids`."""
         start = "".join(self.entries[index] for index in ids)

@@ -1,5 +1,6 @@
 """The contract between a task and everything that trains, saves or serves it."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard, TrainingBatches
 from nlp_lstm.data.text_files import read_text, split_lines
 from nlp_lstm.errors import UserError
+from nlp_lstm.tasks.exhibits import Exhibit, Picture
 
 # Recurrent state carried between batches. Rows are on axis 0 of every tensor.
 State = tuple[Tensor, ...]
@@ -29,6 +31,28 @@ class Step:
     totals: dict[str, Tensor]
     # Detached state for the next batch, if that one continues this one.
     state: State = field(default=())
+
+
+class _WithoutTF32:
+    """By default cuDNN rounds fp32 to TF32. All threads share the switch, so the last one out restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._allowed = threading.Lock(), 0, False
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+            self._inside += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                torch.backends.cudnn.allow_tf32 = self._allowed
+
+
+_WITHOUT_TF32 = _WithoutTF32()
 
 
 class Task(nn.Module, ABC):
@@ -49,17 +73,15 @@ class Task(nn.Module, ABC):
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """No dropout, gradients or mixed precision within the block."""
-        was_training, allow_tf32 = self.training, torch.backends.cudnn.allow_tf32
+        was_training = self.training
         if was_training:  # Changing the mode visits every module, which is slow beside a small batch.
             self.eval()
-        torch.backends.cudnn.allow_tf32 = False  # By default cuDNN rounds fp32 to TF32.
         try:
-            with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            with _WITHOUT_TF32, torch.no_grad(), torch.autocast(self.device.type, enabled=False):
                 yield
         finally:
             if was_training:
                 self.train()
-            torch.backends.cudnn.allow_tf32 = allow_tf32
 
     @abstractmethod
     def step(self, batch: Batch, state: State) -> Step:
@@ -109,6 +131,17 @@ class Task(nn.Module, ABC):
     def showcase(self) -> str | None:
         """Something for a person to read at the end of a run, such as a generated sample."""
         return None
+
+    def exhibits(self, batches: Iterable[Batch], split: str) -> list[Exhibit]:
+        """Examples and pictures for a run's dashboards, from the batches of a held-out split, if there is one.
+
+        This and `inspect` are called within `evaluating`.
+        """
+        return []
+
+    def inspect(self, text: str) -> Picture:
+        """What the model does as it reads one text."""
+        raise UserError(f"A {self.name} model cannot be inspected over a text.")
 
     @abstractmethod
     def save_assets(self, folder: Path) -> dict[str, Any]:

@@ -24,9 +24,11 @@ from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.errors import UserError
 from nlp_lstm.nn.pooling import ATTENTIONS, POOLINGS, Pooling
 from nlp_lstm.nn.self_attention import SelfAttention
+from nlp_lstm.tasks import sentiment_exhibits
 from nlp_lstm.tasks.base import Record, State, Step, Task
 from nlp_lstm.tasks.class_evidence import ClassEvidence
 from nlp_lstm.tasks.class_metrics import class_metrics, class_table, confusion_matrix
+from nlp_lstm.tasks.exhibits import Exhibit, Picture
 from nlp_lstm.tasks.saved import TOKENIZER_FILE
 from nlp_lstm.tasks.text_encoder import TextEncoder, TextEncoderSettings
 
@@ -159,15 +161,24 @@ class Classifier(Task):
         )
 
     def _predict_batch(self, texts: list[list[int]]) -> Iterator[Record]:
-        names, limit = self.labels.names, self.max_tokens
-        tokens, batch_sizes = Ragged.of([ids[:limit] for ids in texts]).pack(np.arange(len(texts)))
+        tokens, batch_sizes = Ragged.of([ids[: self.max_tokens] for ids in texts]).pack(np.arange(len(texts)))
         with self.evaluating():
-            probabilities = self(tokens.to(self.device), batch_sizes).cpu().softmax(1)
-        for ids, best, row in zip(
-            texts, probabilities.argmax(1).tolist(), probabilities.tolist(), strict=True
+            return self.records(self(tokens.to(self.device), batch_sizes), map(len, texts))
+
+    def records(self, logits: Tensor, token_counts: Iterable[int]) -> Iterator[Record]:
+        """For logits [B, classes] of texts that had so many tokens before `max_tokens` cut them."""
+        names, limit, probabilities = self.labels.names, self.max_tokens, logits.cpu().softmax(1)
+        for count, best, row in zip(
+            token_counts, probabilities.argmax(1).tolist(), probabilities.tolist(), strict=True
         ):
             record: Record = {"label": names[best], "probabilities": dict(zip(names, row, strict=True))}
-            yield record if limit is None else {**record, "truncated": len(ids) > limit}
+            yield record if limit is None else {**record, "truncated": count > limit}
+
+    def exhibits(self, batches: Iterable[Batch], split: str) -> list[Exhibit]:
+        return sentiment_exhibits.exhibits(self, batches, split)
+
+    def inspect(self, text: str) -> Picture:
+        return sentiment_exhibits.inspect(self, text)
 
     def save_assets(self, folder: Path) -> dict[str, Any]:
         self.tokenizer.save(folder / TOKENIZER_FILE)

@@ -24,7 +24,9 @@ from nlp_lstm.data.word_batches import EncodedSentences
 from nlp_lstm.data.word_splitter import Span, WordSplitter
 from nlp_lstm.errors import UserError
 from nlp_lstm.nn import CRF
+from nlp_lstm.tasks import tagging_exhibits
 from nlp_lstm.tasks.base import Record, State, Step, Task
+from nlp_lstm.tasks.exhibits import Exhibit, Picture
 from nlp_lstm.tasks.saved import TOKENIZER_FILE
 from nlp_lstm.tasks.tagging_metrics import count_entities, entity_metrics
 from nlp_lstm.tasks.tagging_network import TaggerNetwork, TaggerSettings
@@ -48,7 +50,7 @@ class Vocabularies:
 
 
 @dataclass(frozen=True)
-class _SplitText:
+class SplitText:
     text: str
     spans: list[Span]
 
@@ -133,17 +135,17 @@ class Tagger(Task):
         """Each input is a text, or a list of words, whose offsets are then as if spaces joined them."""
         return map_in_buckets(inputs, batch_size, lambda pool: list(map(self._split, pool)), self._tag)
 
-    def _split(self, text: str | Sequence[str]) -> _SplitText:
+    def _split(self, text: str | Sequence[str]) -> SplitText:
         if not isinstance(text, list | tuple):
             check_texts([text])
-            return _SplitText(str(text), self.vocabularies.splitter.split(str(text)))
+            return SplitText(str(text), self.vocabularies.splitter.split(str(text)))
         check_texts(text)
         starts = accumulate((len(word) + 1 for word in text), initial=0)
-        return _SplitText(
+        return SplitText(
             " ".join(text), [(at, at + len(word)) for word, at in zip(text, starts, strict=False)]
         )
 
-    def _tag(self, texts: list[_SplitText]) -> Iterator[Record]:
+    def _tag(self, texts: list[SplitText]) -> Iterator[Record]:
         """`texts` come longest first, so the blank ones are last."""
         sentences, tags = [text.words for text in texts if text], []
         if sentences:
@@ -152,9 +154,9 @@ class Tagger(Task):
                 scores = self.network(encoded.collate(np.arange(len(sentences)), Shard()).to(self.device))
                 tags = self._sentences(self.decode(scores), scores.batch_sizes)
         for index, text in enumerate(texts):
-            yield self._record(text, tags[index] if text else [])
+            yield self.record(text, tags[index] if text else [])
 
-    def _record(self, text: _SplitText, tags: list[str]) -> Record:
+    def record(self, text: SplitText, tags: list[str]) -> Record:
         record: Record = {"tokens": text.words, "tags": tags, "offsets": [list(span) for span in text.spans]}
         if self.tags.scheme:
             record["entities"] = []
@@ -164,6 +166,12 @@ class Tagger(Task):
                     {"type": kind, "text": text.text[start:end], "start": start, "end": end}
                 )
         return record
+
+    def exhibits(self, batches: Iterable[Batch], split: str) -> list[Exhibit]:
+        return tagging_exhibits.exhibits(self, batches, split)
+
+    def inspect(self, text: str) -> Picture:
+        return tagging_exhibits.inspect(self, text)
 
     def save_assets(self, folder: Path) -> dict[str, Any]:
         fitted = self.vocabularies

@@ -71,12 +71,16 @@ class TaggerNetwork(nn.Module):
 
     def forward(self, batch: Batch) -> PackedSequence:
         """Scores [N, K] for a batch of `EncodedSentences`."""
-        tensors, batch_sizes = batch.tensors, batch.host["batch_sizes"]
+        batch_sizes = batch.host["batch_sizes"]
+        features = self.dropout(self.encoder.read(PackedSequence(self.embed(batch), batch_sizes)))
+        return PackedSequence(self.output(features.data), batch_sizes)
+
+    def embed(self, batch: Batch) -> Tensor:
+        """[N, size]: each word's embedding beside its spelling's vector."""
+        tensors = batch.tensors
         spelt = self.characters(tensors["characters"], batch.host["character_batch_sizes"])
         # A word of several subwords has their mean.
         tokens = self.encoder.embed(tensors["tokens"])
         sums = tokens.new_zeros(len(spelt), tokens.shape[1]).index_add(0, tensors["owners"], tokens)
         embedded = sums / tensors["token_counts"].clamp(min=1)[:, None]
-        words = torch.cat([embedded, spelt], 1).index_select(0, tensors["words"])
-        features = self.dropout(self.encoder.read(PackedSequence(words, batch_sizes)))
-        return PackedSequence(self.output(features.data), batch_sizes)
+        return torch.cat([embedded, spelt], 1).index_select(0, tensors["words"])
