@@ -14,6 +14,7 @@ from torch.autograd import forward_ad
 
 from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.kernels.program import Program
+from nlp_lstm.kernels.stages import Packed, Stage
 
 Tensors = Mapping[str, Tensor]
 
@@ -45,6 +46,12 @@ class Engine(Protocol):
         Forward, each step is "product" = "operand" @ `weight`.T and then the program, for `weight` [D * G * H, H].
         Backward, the steps run in the opposite order, each the program and then "product" = "operand" @ `weight`.
         """
+
+    def pack(self, right: Tensor, dtype: torch.dtype) -> Packed:
+        """`right` [K, P] for the products of stages, with activations of `dtype`."""
+
+    def run_stages(self, stages: Sequence[Stage], layout: Layout, width: int, backward: bool) -> None:
+        """Run the stages in order at every step: from the last step to the first if `backward`."""
 
 
 def library_matmul(left: Tensor, right: Tensor, out: Tensor, accumulate: bool = False) -> Tensor:
@@ -91,6 +98,12 @@ def engine_obstacle(name: str, device: torch.device, dtype: torch.dtype) -> str 
 
 def native_engine(device: torch.device) -> str:
     return "numba" if device.type == "cpu" else "triton"
+
+
+def usable_engine(tensor: Tensor) -> Engine | None:
+    """The engine of the tensor's device, if it can serve."""
+    name = native_engine(tensor.device)
+    return None if engine_obstacle(name, tensor.device, compute_dtype(tensor)) else load_engine(name)
 
 
 def has_native_bf16(device: torch.device) -> bool:

@@ -121,7 +121,7 @@ def _backward(
     tokens, width, gates = rows.shape[0], weight_hh.shape[1], len(step.cell.gates)
     directions, sequences = weight_hh.shape[0] // (gates * width), call.layout.rows
     parts = gates if engine.LATENCY_BOUND else 1
-    programs = backward_programs(step, mask is not None, parts, engine.LATENCY_BOUND)
+    programs = backward_programs(step, mask is not None, parts, "all" if engine.LATENCY_BOUND else "nothing")
 
     d_output, d_hidden, d_memory = grads
     state_shape = (directions, sequences, width)
@@ -160,10 +160,7 @@ def _backward(
                 engine.matmul(d_result.T, factor, call.empty(*shape)) if needs[len(results)] else None
             )
         if totals is not None:
-            # Copies, as equal gradients share their slots, and `.grad`s must not share memory.
-            results += [
-                totals[direction, at.start * width : at.stop * width].clone() for at in programs.vector_slots
-            ]
+            results += programs.vector_gradients(totals[direction], width)
     return results
 
 

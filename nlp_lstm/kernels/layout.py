@@ -50,8 +50,12 @@ class Layout:
         return offsets.to(self.device, non_blocking=True)
 
     @cached_property
+    def step_of_token(self) -> Tensor:
+        """[N], on the device."""
+        return torch.repeat_interleave(self.offsets.diff(), output_size=sum(self.sizes))
+
+    @cached_property
     def row_of_token(self) -> Tensor:
         """[N], on the device: the sequence that each packed row belongs to."""
-        tokens = sum(self.sizes)
-        starts = self.offsets[:-1].repeat_interleave(self.offsets.diff(), output_size=tokens)
-        return torch.arange(tokens, device=self.device) - starts
+        steps = self.step_of_token
+        return torch.arange(len(steps), device=self.device) - self.offsets.index_select(0, steps)

@@ -15,6 +15,7 @@ class Scope(Enum):
     SEQUENCE = "sequence"  # [D, B, ...]: state, overwritten from step to step
     SHARED = "shared"  # [D, ...]: parameters
     TOTAL = "total"  # [D, ...]: a sum over all tokens. At most one; the backend allocates and returns it.
+    SOURCE = "source"  # [positions, ...]: what a sequence attends to. See `stages.Rows`.
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Program:
         self.read = [load.detail[0] for load in self.loads]
         self.buffers: list[Buffer] = list(dict.fromkeys(self.read + [store.buffer for store in outputs]))
         self.totals = next((buffer for buffer in self.buffers if buffer.scope is Scope.TOTAL), None)
+        self.attends = any(buffer.scope is Scope.SOURCE for buffer in self.buffers)
 
     @cached_property
     def listing(self) -> str:

@@ -21,6 +21,15 @@ def _standardize(values: Sequence[Tensor]) -> Sequence[Tensor]:
     return functional.layer_norm(joined, joined.shape[-1:], eps=NORM_EPSILON).chunk(len(values), -1)
 
 
+def advance(
+    step: Step, x: Tensor, r: Tensor, memory: Tensor, weights: Weights
+) -> tuple[Tensor, Tensor, Trace]:
+    """`step` on the input and recurrent projections [B, G * H]."""
+    gates = len(step.cell.gates)
+    vectors = {name: weights[name].to(memory.dtype).chunk(count) for name, count in step.vectors.items()}
+    return step(x.chunk(gates, -1), r.chunk(gates, -1), memory, vectors, _standardize)
+
+
 def recur(
     step: Step,
     layout: Layout,
@@ -35,14 +44,12 @@ def recur(
 
     The states and the recurrent dropout `mask` are [D, B, H]. A given `trace` is filled in.
     """
-    gates = len(step.cell.gates)
 
     def project(values: Tensor, weight: Tensor) -> Tensor:
         return functional.linear(values.to(weight.dtype), weight).to(memory.dtype)
 
     sequences, final_hidden, final_memory = [], [], []
     for direction, own in enumerate(weights):
-        vectors = {name: own[name].to(memory.dtype).chunk(count) for name, count in step.vectors.items()}
         h, c = hidden[direction], memory[direction]
         order = slice(None, None, -1 if direction else 1)
         records = []
@@ -51,9 +58,7 @@ def recur(
             r = project(
                 h[:active] if mask is None else h[:active] * mask[direction, :active], own["weight_hh"]
             )
-            new_h, new_c, opened = step(
-                x.chunk(gates, -1), r.chunk(gates, -1), c[:active], vectors, _standardize
-            )
+            new_h, new_c, opened = advance(step, x, r, c[:active], own)
             if "weight_hr" in own:
                 new_h = project(new_h, own["weight_hr"])
             h = new_h if active == layout.rows else torch.cat([new_h, h[active:]])

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from nlp_lstm.kernels.engine import Engine, compute_dtype, engine_obstacle, load_engine, native_engine
+from nlp_lstm.kernels.engine import Engine, compute_dtype, usable_engine
 from nlp_lstm.kernels.program import Buffer, Program, Scope, stores
 from nlp_lstm.kernels.symbols import row_width, symbol
 
@@ -31,7 +31,7 @@ def linear_cross_entropy(
     """
     inputs = (hidden, weight, bias)
     if torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in inputs):
-        engine = _engine_for(hidden)
+        engine = usable_engine(hidden)
         if engine is not None:
             return _Loss.apply(engine, *inputs, targets, label_smoothing)
     return _losses(*inputs, targets, label_smoothing).sum()
@@ -43,11 +43,6 @@ def target_log_probabilities(hidden: Tensor, weight: Tensor, bias: Tensor | None
     return -_losses(hidden, weight, bias, targets, 0.0)
 
 
-def _engine_for(hidden: Tensor) -> Engine | None:
-    name = native_engine(hidden.device)
-    return None if engine_obstacle(name, hidden.device, compute_dtype(hidden)) else load_engine(name)
-
-
 def _chunks(hidden: Tensor, vocabulary: int) -> list[slice]:
     """Ranges of rows, of nearly equal size."""
     tokens = hidden.shape[0]
@@ -57,7 +52,7 @@ def _chunks(hidden: Tensor, vocabulary: int) -> list[slice]:
 
 
 def _losses(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float) -> Tensor:
-    engine = _engine_for(hidden)
+    engine = usable_engine(hidden)
     if engine is not None:
         return _run(engine, hidden, weight, bias, targets, smoothing, needs=(False, False, False))[0]
     losses = [

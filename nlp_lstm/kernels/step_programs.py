@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from typing import Literal
+
+from torch import Tensor
 
 from nlp_lstm.cells.step import NORM_EPSILON, Step
-from nlp_lstm.kernels.program import Buffer, Program, Scope, stores
+from nlp_lstm.kernels.program import Buffer, Program, Scope, Store, stores
 from nlp_lstm.kernels.symbols import Symbol, gradients, row_width, symbol, total
 
 TOKEN, SEQUENCE = Scope.TOKEN, Scope.SEQUENCE
@@ -48,7 +51,7 @@ def _load_vectors(step: Step) -> dict[str, list[Symbol]]:
     return {name: Buffer(name, Scope.SHARED, slots).load_all() for name, slots in step.vectors.items()}
 
 
-def _masked(value: Symbol, has_mask: bool) -> Symbol:
+def masked(value: Symbol, has_mask: bool) -> Symbol:
     return value * Buffer("mask", SEQUENCE).load() if has_mask else value
 
 
@@ -65,7 +68,7 @@ def forward_program(step: Step, has_mask: bool, saves: bool) -> Program:
         *stores("output", TOKEN, [output]),
         *stores("hidden", SEQUENCE, [output]),
         *stores("memory", SEQUENCE, [memory]),
-        *stores("operand", SEQUENCE, [_masked(output, has_mask)]),
+        *stores("operand", SEQUENCE, [masked(output, has_mask)]),
     ]
     if saves:
         outputs += [
@@ -88,6 +91,10 @@ class Backward:
     # For each of the step's vectors, the slots of the totals that hold its gradient.
     vector_slots: list[range]
 
+    def vector_gradients(self, totals: Tensor, width: int) -> list[Tensor]:
+        """Copies, as equal gradients share their slots, and `.grad`s must not share memory."""
+        return [totals[at.start * width : at.stop * width].clone() for at in self.vector_slots]
+
 
 def _differentiate(step: Step, d_output: Symbol, d_memory: Symbol) -> dict[str, list[Symbol]]:
     gates = len(step.cell.gates)
@@ -103,9 +110,11 @@ def _differentiate(step: Step, d_output: Symbol, d_memory: Symbol) -> dict[str, 
 
 
 @cache
-def backward_programs(step: Step, has_mask: bool, product_parts: int, defer: bool) -> Backward:
-    """The "product" arrives as `product_parts` terms to be added. `defer` asks for a program after the loop."""
-    carried = _masked(total(Buffer("product", SEQUENCE, product_parts).load_all()), has_mask)
+def backward_programs(
+    step: Step, has_mask: bool, product_parts: int, defer: Literal["nothing", "vectors", "all"]
+) -> Backward:
+    """The "product" arrives as `product_parts` terms to be added. `defer` names the gradients that can wait."""
+    carried = masked(total(Buffer("product", SEQUENCE, product_parts).load_all()), has_mask)
     d_output = Buffer("d_output", TOKEN).load() + carried + Buffer("d_hidden", SEQUENCE).load()
     d_memory = Buffer("d_memory", SEQUENCE).load()
     grads = _differentiate(step, d_output, d_memory)
@@ -116,21 +125,22 @@ def backward_programs(step: Step, has_mask: bool, product_parts: int, defer: boo
         *stores("d_recurrent", TOKEN, grads["recurrent"]),
         *stores("operand", SEQUENCE, grads["recurrent"]),
     ]
-    defer = defer and bool(step.vectors or grads["projected"] != grads["recurrent"])
-    if defer:
-        in_loop += stores("d_step", TOKEN, [d_output, d_memory])
-        grads = _differentiate(step, *Buffer("d_step", TOKEN, 2).load_all())
-
+    late = grads if defer == "nothing" else _differentiate(step, *Buffer("d_step", TOKEN, 2).load_all())
+    others: list[Store] = []
     d_projected = "d_recurrent" if grads["projected"] == grads["recurrent"] else "d_projected"
-    others = stores(d_projected, TOKEN, grads["projected"]) if d_projected != "d_recurrent" else []
+    if d_projected != "d_recurrent" and defer == "all":
+        others += stores(d_projected, TOKEN, late["projected"])
+    elif d_projected != "d_recurrent":
+        in_loop += stores(d_projected, TOKEN, grads["projected"])
     summed: list[Symbol] = []
     slots: dict[tuple[Symbol, ...], range] = {}
     for name in step.vectors:
-        if tuple(grads[name]) not in slots:
-            slots[tuple(grads[name])] = range(len(summed), len(summed) + len(grads[name]))
-            summed += grads[name]
+        if tuple(late[name]) not in slots:
+            slots[tuple(late[name])] = range(len(summed), len(summed) + len(late[name]))
+            summed += late[name]
     others += stores("d_vectors", Scope.TOTAL, summed)
-    vector_slots = [slots[tuple(grads[name])] for name in step.vectors]
-    if defer:
-        return Backward(Program(in_loop), Program(others), d_projected, vector_slots)
-    return Backward(Program(in_loop + others), None, d_projected, vector_slots)
+    vector_slots = [slots[tuple(late[name])] for name in step.vectors]
+    if defer == "nothing" or not others:
+        return Backward(Program(in_loop + others), None, d_projected, vector_slots)
+    in_loop += stores("d_step", TOKEN, [d_output, d_memory])
+    return Backward(Program(in_loop), Program(others), d_projected, vector_slots)

@@ -77,6 +77,9 @@ class Symbol:
         """Zero where `test` is zero or less. NaN is not less, so it passes."""
         return Symbol("unless_negative", self, test)
 
+    def at_least(self, floor: "Symbol") -> "Symbol":
+        return Symbol("at_least", self, floor)
+
     def at_column(self, index: "Symbol") -> "Symbol":
         """Zero except in the column `index`."""
         return Symbol("at_column", self, index, is_scalar=False)

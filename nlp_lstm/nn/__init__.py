@@ -3,6 +3,7 @@
 from nlp_lstm.kernels.backends import BACKENDS
 from nlp_lstm.kernels.softmax_loss import linear_cross_entropy, target_log_probabilities
 from nlp_lstm.nn.crf import CRF
+from nlp_lstm.nn.decoder import AttentionDecoder
 from nlp_lstm.nn.dropout import SequenceDropout
 from nlp_lstm.nn.embedding import TokenEmbedding
 from nlp_lstm.nn.pooling import Pooling
@@ -17,6 +18,7 @@ __all__ = [
     "GRU",
     "LSTM",
     "RNN",
+    "AttentionDecoder",
     "Pooling",
     "RecurrentStack",
     "SelfAttention",

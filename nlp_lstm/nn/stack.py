@@ -227,7 +227,7 @@ class RecurrentStack(nn.RNNBase):
             raise RuntimeError(f"The input and the state must be on the layer's device, {weight.device}")
         return states
 
-    def _layer_weights(self, layer: int) -> list[dict[str, Tensor]]:
+    def layer_weights(self, layer: int) -> list[dict[str, Tensor]]:
         """Each direction's weights for one call, after weight dropout."""
         directions: list[dict[str, Tensor]] = []
         shapes = self._shapes(layer)
@@ -277,7 +277,7 @@ class RecurrentStack(nn.RNNBase):
     ) -> tuple[Tensor, list[Tensor]]:
         dtype = compute_dtype(rows)
         weights = [
-            weight for layer in layers for each in self._layer_weights(layer) for weight in each.values()
+            weight for layer in layers for each in self.layer_weights(layer) for weight in each.values()
         ]
         as_stored = len(layers) == self.num_layers and self.merge == "concat" and dtype == weights[0].dtype
         if rows.is_cuda and not (as_stored and not (self.training and self.weight_dropout)):
@@ -306,7 +306,7 @@ class RecurrentStack(nn.RNNBase):
         mask = None
         if self.training and self.recurrent_dropout:
             mask = dropout_mask(tuple(hidden.shape), self.recurrent_dropout, state_dtype, hidden.device)
-        arguments = (self.step, layout, rows, hidden, memory, mask, self._layer_weights(layer))
+        arguments = (self.step, layout, rows, hidden, memory, mask, self.layer_weights(layer))
         if backend != "reference":
             output, *finals = fused.recur(load_engine(backend), *arguments)
         else:

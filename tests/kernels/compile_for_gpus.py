@@ -2,12 +2,13 @@
 
 import torch
 import triton
+from torch.nn.utils.rnn import pack_sequence
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from nlp_lstm.kernels import engine, softmax_loss
+from nlp_lstm.kernels import engine
 from nlp_lstm.kernels.gpu import engine as gpu
-from nlp_lstm.nn import CELL_NAMES, linear_cross_entropy, recurrent_layer
+from nlp_lstm.nn import CELL_NAMES, AttentionDecoder, linear_cross_entropy, recurrent_layer
 
 POINTERS = {
     torch.float32: "*fp32",
@@ -41,13 +42,19 @@ def compile_instead_of_launching(capability):
     gpu._launch, gpu._capacity = launch, lambda device: GPUS[capability]
 
 
-engine._triton_obstacle, softmax_loss.native_engine = lambda device: None, lambda device: "triton"
+engine._triton_obstacle, engine.native_engine = lambda device: None, lambda device: "triton"
 for capability in GPUS:
     compile_instead_of_launching(capability)
     for number, cell in enumerate(CELL_NAMES):
         dtype = [torch.bfloat16, torch.float32, torch.float16][number % 3]
         layer = recurrent_layer(cell, 8, 40, layer_norm=True, recurrent_dropout=0.1, backend="triton")
         layer.to(dtype)(torch.zeros(2, 3, 8, dtype=dtype))[0].sum().backward()
+    for attention, dtype in [("additive", torch.bfloat16), ("general", torch.float32)]:
+        decoder = AttentionDecoder("lstm", 8, 40, 8, attention=attention, dropout=0.1, backend="triton").to(
+            dtype
+        )
+        rows = pack_sequence([torch.zeros(2, 8, dtype=dtype)])
+        decoder(rows, rows).sum().backward()
     for vocabulary in (50, 5000):
         weight = torch.zeros(vocabulary, 8, requires_grad=True)
         linear_cross_entropy(torch.zeros(3, 8), weight, torch.zeros(vocabulary), torch.zeros(3).long(), 0.1)

@@ -8,7 +8,7 @@ import torch
 from llvmlite import binding
 from torch import Tensor
 
-from nlp_lstm.kernels.cpu import loops, products
+from nlp_lstm.kernels.cpu import loops, products, staged
 from nlp_lstm.kernels.cpu.lanes import LANES
 from nlp_lstm.kernels.cpu.rows import compile_row
 from nlp_lstm.kernels.cpu.team import available_workers, integers, launch
@@ -16,7 +16,8 @@ from nlp_lstm.kernels.cpu.workspace import empty as empty
 from nlp_lstm.kernels.cpu.workspace import scratch
 from nlp_lstm.kernels.engine import Tensors, library_matmul
 from nlp_lstm.kernels.layout import Layout
-from nlp_lstm.kernels.program import Program
+from nlp_lstm.kernels.program import Program, Scope
+from nlp_lstm.kernels.stages import Packed, Product, Stage
 
 LATENCY_BOUND = False
 # torch's fp32 products come from MKL, which is only fast on Intel's processors.
@@ -81,14 +82,56 @@ def sweep(
             matmul(operand[direction], own.T, product[direction])
         return map_rows(program, tensors, *shape)
     workers = available_workers(layout.rows * width * (gate_width + _WORK_PER_UNIT), _WORK_PER_THREAD)
-    rows_each = layout.rows // workers
-    # Workers that own whole sequences never wait for each other, but each reads the whole weight at every step.
-    apart = rows_each >= (
-        _ROWS_FOR_CACHED_WEIGHT if gate_width * width <= _CACHED_WEIGHT else _ROWS_FOR_ANY_WEIGHT
-    )
+    apart = _go_apart(layout, workers, gate_width * width)
     addresses = [tensor.data_ptr() for tensor in (weight, operand, product)]
     loop = [gate_width, layout.steps, layout.offsets.data_ptr(), backward, apart, *addresses]
     return _run(loops.sweep, program, tensors, workers, shape, loop, (gate_width + LANES) * (width + LANES))
+
+
+def pack(right: Tensor, dtype: torch.dtype) -> Packed:
+    (depth, columns), right = right.shape, right.float()
+    values = empty((depth, -(-columns // LANES) * LANES), torch.float32, right.device)
+    workers = available_workers(depth * columns, _WORK_PER_THREAD)
+    launch(
+        staged.pack_matrix, workers, [right.data_ptr(), *right.stride(), depth, columns, values.data_ptr()]
+    )
+    return Packed(values, depth, columns)
+
+
+def run_stages(stages: Sequence[Stage], layout: Layout, width: int, backward: bool) -> None:
+    table: list[int] = []
+    held = []  # Keeps the lists of addresses alive.
+    scratch_each = weights = 0
+    for stage in stages:
+        if isinstance(stage, Product):
+            packed, depth, columns = stage.right
+            table += [0, stage.left.data_ptr(), stage.left_scope is Scope.TOKEN, packed.data_ptr(), depth]
+            table += [columns, stage.out.data_ptr(), stage.out_scope is Scope.TOKEN, stage.accumulate]
+            weights += depth * columns
+        else:
+            function, addresses, floats = _bind(stage.program, stage.tensors, width)
+            spans = stage.tensors["spans"].data_ptr() if stage.program.attends else 0
+            table += [function, ctypes.addressof(addresses), spans, *[0] * (staged.STAGE_SIZE - 3)]
+            held.append(addresses)
+            scratch_each = max(scratch_each, floats)
+    workers = available_workers(layout.rows * weights, len(stages) * _WORK_PER_THREAD)
+    held.append(integers(table))
+    loop = [width, layout.steps, layout.offsets.data_ptr(), backward, _go_apart(layout, workers, weights)]
+    memory = [scratch(workers * scratch_each), scratch_each]
+    launch(staged.run_stages, workers, [ctypes.addressof(held[-1]), len(stages), *memory, *loop])
+
+
+def _go_apart(layout: Layout, workers: int, weights: int) -> bool:
+    """Workers that own whole sequences never wait for each other, but each reads all weights at every step."""
+    fewest = _ROWS_FOR_CACHED_WEIGHT if weights <= _CACHED_WEIGHT else _ROWS_FOR_ANY_WEIGHT
+    return layout.rows // workers >= fewest
+
+
+def _bind(program: Program, tensors: Tensors, width: int) -> tuple[int, "ctypes.Array[ctypes.c_int64]", int]:
+    """The compiled program's address, its buffers' addresses, and the scratch floats that a worker needs."""
+    buffers = [tensors[buffer.name] for buffer in program.buffers]
+    function, kept = compile_row(program, tuple([tensor.dtype == torch.bfloat16 for tensor in buffers]))
+    return function.address, integers([tensor.data_ptr() for tensor in buffers]), kept * -(-width // 16) * 16
 
 
 def _run(
@@ -108,9 +151,7 @@ def _run(
             workers, directions, program.totals.slots * width, dtype=torch.float32, device="cpu"
         )
         tensors = {**tensors, program.totals.name: totals}
-    buffers = [tensors[buffer.name] for buffer in program.buffers]
-    function, kept = compile_row(program, tuple([tensor.dtype == torch.bfloat16 for tensor in buffers]))
-    addresses, each = integers([tensor.data_ptr() for tensor in buffers]), kept * -(-width // 16) * 16
-    row = [function.address, ctypes.addressof(addresses), scratch(workers * each + shared_scratch), each]
+    function, addresses, each = _bind(program, tensors, width)
+    row = [function, ctypes.addressof(addresses), scratch(workers * each + shared_scratch), each]
     launch(kernel, workers, [*row, *shape, *more])
     return None if totals is None else totals.sum(0)

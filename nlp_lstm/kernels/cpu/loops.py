@@ -10,13 +10,12 @@ from numba.extending import intrinsic
 
 from nlp_lstm.kernels.cpu.lanes import INDEX
 from nlp_lstm.kernels.cpu.products import (
-    BLOCK_ROWS,
     FLOAT,
     block_depth,
     column_parts,
     column_share,
     integers_at,
-    multiply,
+    multiply_rows,
     pack,
     padded,
     share,
@@ -25,14 +24,14 @@ from nlp_lstm.kernels.cpu.team import barrier, device_function, worker_count, wo
 
 
 @intrinsic
-def _call_row(_: Any, function: Any, args: Any) -> Any:
+def call_row(_: Any, function: Any, args: Any) -> Any:
     """Called by address, so that the loops and products are compiled once for all programs."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [INDEX] * 7)
+        kind = ir.FunctionType(ir.VoidType(), [INDEX] * 8)
         builder.call(builder.inttoptr(values[0], kind.as_pointer()), cgutils.unpack_tuple(builder, values[1]))
 
-    return types.void(types.int64, types.UniTuple(types.int64, 7)), generate
+    return types.void(types.int64, types.UniTuple(types.int64, 8)), generate
 
 
 @device_function
@@ -43,7 +42,7 @@ def _run_rows(
     total, own_scratch = worker * directions + direction, scratch + FLOAT * worker * scratch_each
     for row in range(own_rows[0], own_rows[1]):
         token, sequence = (first_token + row) * directions + direction, direction * rows + row
-        _call_row(function, (addresses, token, sequence, direction, total, width, own_scratch))
+        call_row(function, (addresses, token, sequence, direction, total, 0, width, own_scratch))
 
 
 def map_rows(arguments: Any) -> None:
@@ -65,6 +64,13 @@ def _sequences_holding(starts: Any, steps: int, tokens: int) -> int:
     return sequences
 
 
+@device_function
+def own_sequences(starts: Any, steps: int, worker: int, workers: int) -> tuple[int, int]:
+    """A range of the sequences that holds the worker's share of the tokens."""
+    first_token, token_stop = share(starts[steps], worker, workers)
+    return _sequences_holding(starts, steps, first_token), _sequences_holding(starts, steps, token_stop)
+
+
 def sweep(arguments: Any) -> None:
     """Workers that are `apart` each take whole sequences, with equal shares of the tokens.
 
@@ -81,8 +87,7 @@ def sweep(arguments: Any) -> None:
     first_column, column_stop = column_share(columns, worker % parts, parts)
     own_columns = column_stop - first_column
     own_packed = scratch + FLOAT * (workers * scratch_each + depth * first_column)
-    first_token, token_stop = share(starts[steps], worker, workers)
-    own = _sequences_holding(starts, steps, first_token), _sequences_holding(starts, steps, token_stop)
+    own = own_sequences(starts, steps, worker, workers)
 
     for direction in range(directions):
         weight = weights + FLOAT * (direction * gate_width * width + first_column * column_stride)
@@ -108,14 +113,8 @@ def sweep(arguments: Any) -> None:
                     worker,
                 )
                 continue
-            first_row, row_stop = own_rows if apart else share(count, worker // parts, workers // parts)
-            row_blocks = -(-(row_stop - first_row) // BLOCK_ROWS)
-            for k in range(0, depth, depth_step):
-                block = own_packed + FLOAT * k * padded(own_columns)
-                for row_block in range(row_blocks):
-                    start, stop = share(row_stop - first_row, row_block, row_blocks)
-                    row, shape = first_row + start, (stop - start, min(depth_step, depth - k), own_columns)
-                    left, out = operand + FLOAT * (row * depth + k), product + FLOAT * row * columns
-                    multiply(left, depth, block, out, columns, shape, k > 0)
+            multiplied = own_rows if apart else share(count, worker // parts, workers // parts)
+            shape = (depth, own_columns)
+            multiply_rows(operand, own_packed, product, columns, shape, multiplied, (0, own_columns), False)
         if workers > 1:
             barrier()

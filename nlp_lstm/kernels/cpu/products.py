@@ -234,6 +234,30 @@ def share(count: int, part: int, parts: int) -> tuple[int, int]:
 
 
 @device_function
+def multiply_rows(
+    left: int,
+    packed: int,
+    out: int,
+    out_stride: int,
+    packed_shape: tuple[int, int],
+    rows: tuple[int, int],
+    columns: tuple[int, int],
+    accumulate: bool,
+) -> None:
+    """Ranges of rows and columns of a product with a whole packed matrix. The columns start at a panel."""
+    depth, depth_step = packed_shape[0], block_depth(packed_shape[0])
+    row_blocks = -(-(rows[1] - rows[0]) // BLOCK_ROWS)
+    for k in range(0, depth, depth_step):
+        span = min(depth_step, depth - k)
+        block = packed + FLOAT * (k * padded(packed_shape[1]) + columns[0] * span)
+        for row_block in range(row_blocks):
+            start, stop = share(rows[1] - rows[0], row_block, row_blocks)
+            row, shape = rows[0] + start, (stop - start, span, columns[1] - columns[0])
+            source, target = left + FLOAT * (row * depth + k), out + FLOAT * (row * out_stride + columns[0])
+            multiply(source, depth, block, target, out_stride, shape, accumulate or k > 0)
+
+
+@device_function
 def column_parts(rows: int, columns: int, workers: int) -> int:
     """Into how many ranges the workers cut the columns of a result, so that each reads the least."""
     best, least = 1, rows // workers + columns

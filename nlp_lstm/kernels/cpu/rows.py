@@ -46,10 +46,10 @@ _emitted: Any = None
 
 
 def _row(
-    addresses: int, token: int, sequence: int, shared: int, total: int, width: int, scratch: int
+    addresses: int, token: int, sequence: int, shared: int, total: int, source: int, width: int, scratch: int
 ) -> None:
-    """`addresses` points to the address of each buffer. The next four are the row's index in each scope."""
-    _emitted((addresses, token, sequence, shared, total, width, scratch))
+    """`addresses` points to the address of each buffer. The next five are the row's index in each scope."""
+    _emitted((addresses, token, sequence, shared, total, source, width, scratch))
 
 
 @cache
@@ -61,10 +61,10 @@ def compile_row(program: Program, bfloat: tuple[bool, ...]) -> tuple[Any, int]:
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
             _Row(Lanes(builder), program, bfloat, cgutils.unpack_tuple(builder, values[0])).emit()
 
-        return types.void(types.UniTuple(types.int64, 7)), generate
+        return types.void(types.UniTuple(types.int64, 8)), generate
 
     function = FunctionType(_row.__code__, globals() | {"_emitted": emitted})
-    signature = types.void(*[types.int64] * 7)
+    signature = types.void(*[types.int64] * 8)
     return compiled(function, signature, f"{program.listing} {bfloat}"), len(_kept_between_passes(program))
 
 

@@ -12,14 +12,18 @@ from torch.nn import functional
 from nlp_lstm.kernels.engine import Tensors, library_matmul
 from nlp_lstm.kernels.gpu import loops
 from nlp_lstm.kernels.gpu.rows import rows_function
+from nlp_lstm.kernels.gpu.staged import ProductShape, stages_kernel
 from nlp_lstm.kernels.layout import Layout
-from nlp_lstm.kernels.program import Program
+from nlp_lstm.kernels.program import Program, Scope
+from nlp_lstm.kernels.stages import Packed, Product, Stage
 
 LATENCY_BOUND = True
 # The widest row that is held in registers.
 _WIDEST_BLOCK = 2048
 _TILE_SIDES = (16, 32, 64, 128)
 _STAGES = 3
+# The batch that the tiles of stages are cut for, so that a search, whose batch shrinks, compiles one kernel.
+_STAGED_ROWS = 64
 
 matmul = library_matmul
 
@@ -59,7 +63,7 @@ def row_options(program: Program, width: int) -> dict[str, Any]:
 
 @cache
 def _tiling(
-    gates: int, width: int, rows: int, itemsize: int, blocks: int, shared: int
+    gates: int, width: int, whole_depth: int, rows: int, itemsize: int, blocks: int, shared: int
 ) -> tuple[tuple[int, int, int], int]:
     """The tile (units, rows, depth) with which a block reads the least in a step, and the number of tiles."""
 
@@ -71,9 +75,14 @@ def _tiling(
         key=lambda each: (_ceil_div(tiles(each), blocks) * (sum(each) + 16), each[1]),
     )
     depth = 16
-    while depth < min(width, 256) and (_STAGES + 1) * sum(sides) * 2 * depth * itemsize <= shared * 0.9:
+    while depth < min(whole_depth, 256) and (_STAGES + 1) * sum(sides) * 2 * depth * itemsize <= shared * 0.9:
         depth *= 2
     return (*sides, depth), tiles(sides)
+
+
+def _precision(dtype: torch.dtype) -> str:
+    exact = dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
+    return "tf32x3" if exact else "tf32"
 
 
 def _launch(kernel: Any, grid: tuple[int, int], device: torch.device, *args: Any, **options: Any) -> None:
@@ -123,9 +132,8 @@ def sweep(program: Program, tensors: Tensors, layout: Layout, weight: Tensor, ba
     most_blocks = max(1, most_blocks // directions)
     # Rounded, so that batches of changing size share a few compiled kernels.
     tile, tiles = _tiling(
-        gates, width, _power_of_two(layout.rows), operand.element_size(), most_blocks, shared
+        gates, width, width, _power_of_two(layout.rows), operand.element_size(), most_blocks, shared
     )
-    exact = operand.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
     _launch(
         loops.sweep,
         (min(most_blocks, max(tiles, layout.rows)), directions),
@@ -137,7 +145,42 @@ def sweep(program: Program, tensors: Tensors, layout: Layout, weight: Tensor, ba
         GATES=gates,
         PITCH=pitch,
         TILE=tile,
-        PRECISION="tf32x3" if exact else "tf32",
+        PRECISION=_precision(operand.dtype),
+        num_stages=_STAGES,
+        launch_cooperative_grid=True,
+    )
+
+
+def pack(right: Tensor, dtype: torch.dtype) -> Packed:
+    return Packed(right.T.to(dtype, memory_format=torch.contiguous_format).contiguous(), *right.shape)
+
+
+def run_stages(stages: Sequence[Stage], layout: Layout, width: int, backward: bool) -> None:
+    most_blocks, shared = _capacity(layout.device)
+    kinds: list[Any] = []
+    tensors: list[tuple[Tensor, ...]] = []
+    blocks = layout.rows
+    for stage in stages:
+        if isinstance(stage, Product):
+            packed, depth, columns = stage.right
+            tile, tiles = _tiling(1, columns, depth, _STAGED_ROWS, 4, most_blocks, shared)
+            by_token = (stage.left_scope is Scope.TOKEN, stage.out_scope is Scope.TOKEN)
+            kinds.append(ProductShape(depth, columns, *by_token, stage.accumulate, tile))
+            tensors.append((stage.left, packed, stage.out))
+            blocks = max(blocks, tiles)
+        else:
+            options = row_options(stage.program, width)
+            names = [buffer.name for buffer in stage.program.buffers] + ["spans"] * stage.program.attends
+            kinds.append(options["RUN_ROWS"])
+            tensors.append(tuple(stage.tensors[name] for name in names))
+    _launch(
+        stages_kernel(tuple(kinds), backward),
+        (min(most_blocks, blocks), 1),
+        layout.device,
+        *tensors,
+        *(layout.offsets, torch.zeros(1, dtype=torch.int32, device=layout.device), layout.rows, layout.steps),
+        **{name: options[name] for name in ("WIDTH", "BLOCK", "num_warps")},
+        PRECISION=_precision(packed.dtype),
         num_stages=_STAGES,
         launch_cooperative_grid=True,
     )

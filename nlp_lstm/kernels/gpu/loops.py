@@ -18,7 +18,7 @@ def map_rows(buffers, rows, RUN_ROWS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: 
 
 
 @triton.jit
-def _multiply(
+def multiply(
     operand,
     weight,
     product,
@@ -27,13 +27,13 @@ def _multiply(
     SLOTS: tl.constexpr,
     WIDTH: tl.constexpr,
     PITCH: tl.constexpr,
-    TILE: tl.constexpr,
+    UNITS: tl.constexpr,
+    ROWS: tl.constexpr,
+    DEPTH: tl.constexpr,
     PRECISION: tl.constexpr,
+    ACCUMULATE: tl.constexpr,
 ):
     """product [count, GATES, WIDTH] = operand [count, SLOTS, PITCH] times weight [GATES, WIDTH, PITCH], by gate."""
-    UNITS: tl.constexpr = TILE[0]
-    ROWS: tl.constexpr = TILE[1]
-    DEPTH: tl.constexpr = TILE[2]
     PER_GATE: tl.constexpr = (WIDTH + UNITS - 1) // UNITS
     for tile in range(tl.program_id(0), GATES * PER_GATE * tl.cdiv(count, ROWS), tl.num_programs(0)):
         units = tile % PER_GATE * UNITS + tl.arange(0, UNITS)
@@ -46,9 +46,14 @@ def _multiply(
             k = start + tl.arange(0, DEPTH)
             left = tl.load(weights + k[None, :], (units[:, None] < WIDTH) & (k[None, :] < PITCH), 0.0)
             right = tl.load(operands + k[:, None], (rows[None, :] < count) & (k[:, None] < PITCH), 0.0)
-            total = tl.dot(left, right, total, input_precision=PRECISION)
+            total = tl.dot(left, right.to(left.dtype), total, input_precision=PRECISION)
         inside = (units[:, None] < WIDTH) & (rows[None, :] < count)
-        tl.store(product + (rows[None, :] * GATES + gate) * WIDTH + units[:, None], total, inside)
+        places = product + (rows[None, :] * GATES + gate) * WIDTH + units[:, None]
+        if ACCUMULATE:
+            total += tl.load(places, inside, 0.0)
+            # Several threads may load an element that one of them overwrites.
+            tl.debug_barrier()
+        tl.store(places, total, inside)
 
 
 @triton.jit(do_not_specialize=["rows", "steps"])
@@ -90,7 +95,21 @@ def sweep(
             RUN_ROWS(buffers, first_token, count, rows, products_done, done, WIDTH, PITCH, BLOCK)
             arrive(rows_done)
         wait(rows_done, done + BACKWARD)
-        _multiply(operand, weight, product, count, GATES, SLOTS, WIDTH, PITCH, TILE, PRECISION)
+        multiply(
+            operand,
+            weight,
+            product,
+            count,
+            GATES,
+            SLOTS,
+            WIDTH,
+            PITCH,
+            TILE[0],
+            TILE[1],
+            TILE[2],
+            PRECISION,
+            False,
+        )
         arrive(products_done)
         if not BACKWARD:
             RUN_ROWS(buffers, first_token, count, rows, products_done, done + 1, WIDTH, PITCH, BLOCK)

@@ -21,6 +21,7 @@ _EXPRESSIONS = {
     "neg": "-{}",
     "sigmoid": "1.0 / (1.0 + tl.exp(-{}))",
     "tanh": "1.0 - 2.0 / (1.0 + tl.exp(2.0 * {}))",
+    "at_least": "tl.where({1} > {0}, {1}, {0})",
     "exp": "tl.exp({})",
     "log": "tl.log({})",
     "sqrt": "tl.sqrt({})",
@@ -37,6 +38,7 @@ _INDICES = {
     Scope.TOKEN: "((first_token + row) * directions + direction).to(tl.int64)",
     Scope.SEQUENCE: "(direction * rows + row).to(tl.int64)",
     Scope.SHARED: "direction",
+    Scope.SOURCE: "source",
     Scope.TOTAL: "(tl.program_id(0) * directions + direction).to(tl.int64)",
 }
 
@@ -47,15 +49,21 @@ def rows_function(program: Program, looped: bool) -> Any:
 
     A row is held in registers if it fits in BLOCK columns. If not, it is `looped`: each pass walks over it and
     computes again what it needs. The slots of "operand" are PITCH apart, and all others WIDTH.
-    "product" is ready once `counter` has seen so many `rounds`.
+    "product" is ready once `counter`, if there is one, has seen so many `rounds`. A program that attends is
+    given its spans after its buffers.
     """
-    source = "\n".join(_Writer(program, looped).lines()) + "\n"
+    return define("run_rows", _Writer(program, looped).lines(), {"wait": wait})
+
+
+def define(name: str, lines: Iterator[str], names: dict[str, Any], **options: Any) -> Any:
+    """The Triton function that `lines` define under `name`. They may use `tl` and `names`."""
+    source = "\n".join(lines) + "\n"
     # Triton reads a function's source through `inspect`.
-    filename = f"<row program {hashlib.sha256(source.encode()).hexdigest()[:16]}>"
+    filename = f"<{name} {hashlib.sha256(source.encode()).hexdigest()[:16]}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    namespace: dict[str, Any] = {"tl": tl, "wait": wait, "__name__": __name__}
+    namespace: dict[str, Any] = {"tl": tl, "__name__": __name__, **names}
     exec(compile(source, filename, "exec"), namespace)
-    return triton.jit(namespace["run_rows"])
+    return triton.jit(namespace[name], **options)
 
 
 def _indented(lines: Iterator[str]) -> Iterator[str]:
@@ -84,13 +92,21 @@ class _Writer:
         for store in self.totals:
             yield f"total{store.slot} = tl.zeros([BLOCK], tl.float32)"
         yield "for row in range(tl.program_id(0), count, tl.num_programs(0)):"
-        yield from _indented(self._row())
+        yield from _indented(self._positions() if self.program.attends else self._row())
         for store in self.totals:
             yield f"tl.store({self._place(store.buffer, store.slot)}, total{store.slot}, inside)"
 
     def _columns(self, start: str) -> Iterator[str]:
         yield f"columns = {start} + tl.arange(0, BLOCK)"
         yield "inside = columns < WIDTH"
+
+    def _positions(self) -> Iterator[str]:
+        yield "for source in range(tl.load(buffers[{0}] + 2 * row), tl.load(buffers[{0}] + 2 * row + 1)):".format(
+            len(self.program.buffers)
+        )
+        yield from _indented(self._row())
+        # The next position reads what other threads have just stored.
+        yield "    tl.debug_barrier()"
 
     def _row(self) -> Iterator[str]:
         # Loads come first, so that their latencies overlap each other and the wait for the product.
@@ -99,8 +115,9 @@ class _Writer:
             if load.detail[0].name != "product":
                 yield from self._compute(load)
         if any(buffer.name == "product" for buffer in self.program.read):
-            yield "if row == tl.program_id(0):"
-            yield "    wait(counter, rounds)"
+            yield "if counter is not None:"
+            yield "    if row == tl.program_id(0):"
+            yield "        wait(counter, rounds)"
         for load in loads:
             yield from self._compute(load)
         for number, each in enumerate(self.program.passes):
