@@ -22,6 +22,7 @@ FORMAT_VERSION = 1
 _FIXED_SETTINGS = (
     "seed",
     "data.batch_size",
+    "data.batch_tokens",
     "data.bptt",
     "optimizer",
     "averaging.kind",

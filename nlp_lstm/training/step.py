@@ -61,6 +61,9 @@ class TrainingStep:
         self.totals = torch.zeros(len(fields(StepTotals)), device=self.device)
         self.optimizer = optimizer.build(self.parameters, self.lr)
         self._one = self._scalar(1.0)
+        # The gradients, the loss and the count. A new buffer for each step would be paged in each time.
+        size = sum(p.numel() for p in self.parameters.values()) + 2
+        self._summed = torch.empty(size if distributed else 0, device=self.device)
 
     def __call__(self, batches: Sequence[Batch], state: State, count: Tensor | None = None) -> State:
         """Take one step on the batches of an accumulation window, and return the state to carry on.
@@ -101,7 +104,7 @@ class TrainingStep:
         parameters = self.parameters.values()
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
         if self.distributed:
-            *gradients, loss_and_count = _sum_over_ranks([*gradients, loss_and_count])
+            *gradients, loss_and_count = _sum_over_ranks([*gradients, loss_and_count], self._summed)
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient
 
@@ -136,13 +139,13 @@ class TrainingStep:
         return torch.tensor(value, dtype=torch.float32, device=self.device)
 
 
-def _sum_over_ranks(tensors: list[Tensor]) -> list[Tensor]:
+def _sum_over_ranks(tensors: list[Tensor], flat: Tensor) -> list[Tensor]:
     """One reduction in a fixed layout.
 
     `DistributedDataParallel` rearranges its buckets after a process's first step, which changes the order of
     the additions, so a resumed run would round differently from an unbroken one.
     """
-    flat = torch.cat([tensor.flatten() for tensor in tensors])
+    torch.cat([tensor.flatten() for tensor in tensors], out=flat)
     dist.all_reduce(flat)
     pieces = flat.split([tensor.numel() for tensor in tensors])
     return [piece.view_as(tensor) for piece, tensor in zip(pieces, tensors, strict=True)]
