@@ -24,7 +24,9 @@ from nlp_lstm.decoding.beam import Hypothesis, Search
 from nlp_lstm.decoding.sampling import Sampling
 from nlp_lstm.errors import UserError
 from nlp_lstm.nn import linear_cross_entropy
+from nlp_lstm.tasks import seq2seq_exhibits
 from nlp_lstm.tasks.base import Record, State, Step, Task
+from nlp_lstm.tasks.exhibits import Exhibit, Picture
 from nlp_lstm.tasks.saved import TOKENIZER_FILE
 from nlp_lstm.tasks.seq2seq_metrics import overlap_counts, overlap_scores, overlap_signatures
 from nlp_lstm.tasks.seq2seq_network import TranslatorNetwork, TranslatorSettings
@@ -125,7 +127,7 @@ class Translator(Task):
         totals = {"loss": loss.detach(), "count": targets.new_full((), len(targets))}
         if batch.texts:
             search = replace(self.search, beam_size=int(batch.host.get("beam_size", self.search.beam_size)))
-            found = self._translate(PackedSequence(source.data, source.batch_sizes), search, self._sampling)
+            found = self._translate(PackedSequence(source.data, source.batch_sizes), search)
             totals |= overlap_counts([self._text(best) for best, *_ in found], batch.texts)
         return Step(loss, totals)
 
@@ -143,6 +145,8 @@ class Translator(Task):
         raise UserError("A seq2seq model's columns are chosen with --source-column and --target-column.")
 
     def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
+        if self._sampling is not None:
+            raise UserError("evaluate always searches. Only predict can sample.")
         source = PairFiles(list(files), encoding)
         pairs = source.read(self._columns).pairs
         if not pairs:
@@ -160,9 +164,10 @@ class Translator(Task):
         seeds = random.Random(None if sampling is None else sampling.seed)
 
         def process(sources: list[list[int]]) -> list[Record]:
-            # With one seed, every batch would get the same random numbers.
             return self._predict_batch(sources, sampling and replace(sampling, seed=seeds.getrandbits(63)))
 
+        # Sampling takes the inputs one by one, each with a seed of its own, or all would get the same numbers.
+        batch_size = batch_size if sampling is None else 1
         return map_in_buckets(
             inputs, batch_size, lambda texts: encode_sentences(self.tokenizers.source, texts), process
         )
@@ -182,7 +187,7 @@ class Translator(Task):
         return records
 
     def _translate(
-        self, source: PackedSequence, search: Search, sampling: Sampling | None
+        self, source: PackedSequence, search: Search, sampling: Sampling | None = None
     ) -> list[list[Hypothesis]]:
         target = self.tokenizers.target
         limits = target.line_end, [] if target.unknown is None else [target.unknown], self.length_ratio
@@ -213,6 +218,12 @@ class Translator(Task):
                 "target_tokens": token_texts(self.tokenizers.target, target),
                 "attention": rows[: len(target), : len(source)].tolist(),
             }
+
+    def exhibits(self, batches: Iterable[Batch], split: str) -> list[Exhibit]:
+        return seq2seq_exhibits.exhibits(self, batches, split)
+
+    def inspect(self, text: str) -> Picture:
+        return seq2seq_exhibits.inspect(self, text)
 
     def save_assets(self, folder: Path) -> dict[str, Any]:
         return {
