@@ -135,7 +135,9 @@ def test_a_run_is_quiet_and_its_closing_command_works(tiny_lm, tiny_corpus, tmp_
     arguments = [*tiny_lm, f"data.train={text}", f"run_dir={tmp_path / 'my run'}", "logger=wandb"]
     options = {"cwd": ROOT, "stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "check": True}
     run = subprocess.run([sys.executable, "train.py", *arguments], **options)
-    assert [line for line in run.stderr.splitlines() if not line.startswith(("Training ", "Epoch "))] == []
+    assert [
+        line for line in run.stderr.splitlines() if not line.startswith(("Training ", "  network.", "Epoch "))
+    ] == []
     assert "test/perplexity" in run.stdout
 
     command = shlex.split(run.stdout.splitlines()[-1])

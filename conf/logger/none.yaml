@@ -1,2 +1,3 @@
 wandb: false
 tensorboard: false
+plots: true # pictures and examples, in the run folder and in any dashboard

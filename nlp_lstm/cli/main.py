@@ -21,6 +21,7 @@ _EXAMPLES = """examples:
   nlp-lstm predict runs/my-run/model reviews.csv --text-column review
   nlp-lstm evaluate runs/my-run/model test.txt
   nlp-lstm evaluate runs/my-run/model test.de test.en --beam-size 10
+  nlp-lstm export runs/my-run/model onnx --int8
 
 To train a model, see nlp-lstm-train --help."""
 
@@ -72,6 +73,21 @@ def _evaluate(model: "Model", files: list[str], **options: Any) -> None:
         print(f"{metric} signature: {signature}", file=sys.stderr)
 
 
+def _inspect(model: "Model", text: str, out: str) -> None:
+    model.inspect(text, out)
+    print(f"The picture is in {out}", file=sys.stderr)
+
+
+def _export(model: "Model", out: str, **options: Any) -> None:
+    description = model.export(out, **options)
+    print(json.dumps(description))
+    check = description["check"]
+    verdict = f"In ONNX Runtime it matches the model to {check['largest_difference']:.0e}"
+    if "int8_relative_error" in check:
+        verdict += f" in fp32, and int8 changes its outputs by {check['int8_relative_error']:.1%}"
+    print(f"Wrote {out}. {verdict}.", file=sys.stderr)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="nlp-lstm",
@@ -103,6 +119,14 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument(
         "files", metavar="FILE", nargs="+", help="files or folders; to translate, source then target"
     )
+
+    inspect = add_command("inspect", _inspect, "draw the gates and the state, or the attention, over a text")
+    inspect.add_argument("--text", required=True, help="the text to read")
+    inspect.add_argument("--out", required=True, metavar="PICTURE.png", help="the file to write")
+
+    export = add_command("export", _export, "write the model as ONNX, and check it in ONNX Runtime")
+    export.add_argument("out", metavar="OUT", help="a new folder, or an earlier export to replace")
+    export.add_argument("--int8", action="store_true", help="8-bit weights: a quarter of the size, less exact")
 
     for command in (predict, evaluate):
         command.add_argument("--batch-size", type=int, metavar="N", help="affects only speed and memory")

@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import hydra
@@ -16,7 +17,7 @@ from omegaconf import DictConfig
 from nlp_lstm.errors import UserError
 
 _FILE_KEYS = ("data.train", "data.val", "data.test")
-_PATH_KEYS = (*_FILE_KEYS, "run_dir", "model.init_from", "model.pretrained_embeddings")
+PATH_KEYS = (*_FILE_KEYS, "run_dir", "model.init_from", "model.pretrained_embeddings")
 
 
 def compose(arguments: Sequence[str], conf: Path | None) -> DictConfig:
@@ -25,15 +26,19 @@ def compose(arguments: Sequence[str], conf: Path | None) -> DictConfig:
     Composing, unlike `hydra.main`, makes no folders and leaves logging and the arguments alone.
     """
     overrides = [quoted(argument) for argument in arguments]
-    with (
-        hydra.initialize_config_module("nlp_lstm.conf", version_base="1.3")
-        if conf is None
-        else hydra.initialize_config_dir(str(conf), version_base="1.3")
-    ):
+    with configuration(conf):
         try:
             return hydra.compose("train", overrides)
         except (HydraException, ValueError) as error:  # The latter for a choice such as logger=false.
             raise UserError(_explain(error, overrides)) from error
+
+
+def configuration(conf: Path | None) -> AbstractContextManager[None]:
+    if conf is None:
+        return hydra.initialize_config_module("nlp_lstm.conf", version_base="1.3")
+    if not (conf / "train.yaml").is_file():
+        raise UserError(f"There is no train.yaml in {conf}.")
+    return hydra.initialize_config_dir(str(conf.resolve()), version_base="1.3")
 
 
 def quoted(argument: str) -> str:
@@ -45,14 +50,19 @@ def quoted(argument: str) -> str:
         return argument
     # Every setting is declared, so Hydra's + for a new one could only let a misspelling through.
     key = key.lstrip("+")
-    if key not in _PATH_KEYS or value == "null":
+    if key not in PATH_KEYS or value == "null":
         return f"{key}={value if _parses(f'{key}={value}') else _literal(value)}"
     if not value:  # Usually an unset shell variable, where falling back to a default would mislead.
         raise UserError(f"{key} is empty. Give a path, or leave the setting out.")
     if value.startswith("[") and value.endswith("]") and key in _FILE_KEYS and not os.path.lexists(value):
-        parts = re.findall(r"""\s*('(?:\\.|[^'])*'|"(?:\\.|[^"])*"|[^,]+)""", value[1:-1])
-        return f"{key}=[{','.join(_path(part.strip()) for part in parts)}]"
+        return f"{key}=[{','.join(map(_path, split_paths(value[1:-1])))}]"
     return f"{key}={_path(value)}"
+
+
+def split_paths(text: str) -> list[str]:
+    """The parts between commas. One that is in quotes or in brackets may hold commas of its own."""
+    parts = re.findall(r"""\s*('(?:\\.|[^'])*'|"(?:\\.|[^"])*"|\[[^]]*](?=,|$)|[^,]+)""", text)
+    return [part.strip() for part in parts]
 
 
 def _path(text: str) -> str:
@@ -88,7 +98,8 @@ def _explain(error: Exception, overrides: list[str]) -> str:
 
     if ambiguous := re.search(r"Ambiguous value for argument '(.*)'", str(error)):
         return (
-            f"{ambiguous[1]} gives several values. For a list, write [a,b]; for text with a comma, quote it."
+            f"{ambiguous[1]} gives several values. For a run with each, add -m; for a list, write [a,b]; "
+            "for text with a comma, quote it."
         )
     unknown = re.match(r"Could not override '(.*?)'", str(error))
     if unknown and not isinstance(error, MissingConfigException):

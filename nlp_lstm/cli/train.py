@@ -1,9 +1,11 @@
 """The training command."""
 
 import argparse
+import io
+import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from omegaconf import OmegaConf
@@ -18,6 +20,7 @@ examples:
   %(prog)s task=lm data.train=book.txt tokenizer=char model.hidden_size=512
   %(prog)s task=sentiment data.train=reviews.csv
   %(prog)s experiment=ptb_small trainer.devices=2 run_dir=runs/ptb resume=true
+  %(prog)s -m task=tagging cell=lstm,gru seed=1,2,3
 """
 
 
@@ -27,19 +30,51 @@ def main(argv: Sequence[str] | None = None, conf: Path | None = None) -> int:
     )
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
     parser.add_argument("--cfg", action="store_true", help="print every setting with its value, and exit")
-    arguments = parser.parse_intermixed_args(argv)
-    rank = os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_PROCID", "0")
-    try:
-        config = compose(arguments.settings, conf)
-        if arguments.cfg:
-            print(OmegaConf.to_yaml(config, resolve=True), end="")
-            return 0
-        # Imported late, so that help and a misspelt key do not wait for torch.
-        from nlp_lstm.cli.training_run import run
+    parser.add_argument(
+        "-m",
+        "--multirun",
+        action="store_true",
+        help="train every combination of values such as cell=lstm,gru",
+    )
+    parser.add_argument("--config-dir", type=Path, default=conf, metavar="DIR", help="your own copy of conf/")
+    options = parser.parse_intermixed_args(argv)
+    if options.cfg and options.multirun:
+        parser.error("--cfg prints the settings of one run, so it cannot go with --multirun")
+    return explaining_errors(lambda: _train(options))
 
-        return run(config, speaks=rank == "0")
+
+def _train(options: argparse.Namespace) -> int:
+    # The imports are late, so that help and a misspelt key do not wait for torch.
+    if options.multirun:
+        from nlp_lstm.cli.grid import run_grid
+
+        return run_grid(options.settings, options.config_dir)
+    config = compose(options.settings, options.config_dir)
+    if options.cfg:
+        print(OmegaConf.to_yaml(config, resolve=True), end="")
+        return 0
+    from nlp_lstm.cli.training_run import run
+
+    return run(config, speaks=_rank() == "0")
+
+
+def explaining_errors(command: Callable[[], int]) -> int:
+    """Run a command that trains, and return its exit code."""
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It talks of its font cache as it is imported.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A sample may not fit the terminal's encoding.
+    try:
+        return command()
     except (UserError, OmegaConfBaseException) as error:
-        print(f"error{'' if rank == '0' else f' on rank {rank}'}: {error}", file=sys.stderr)
+        print(f"error{'' if _rank() == '0' else f' on rank {_rank()}'}: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _rank() -> str:
+    return os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0"))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,9 +1,8 @@
-"""From a composed configuration to a finished run and its closing report."""
+"""From a composed configuration to a finished run."""
 
 import logging
 import re
 import shlex
-import shutil
 import sys
 import warnings
 from collections.abc import Iterator
@@ -16,51 +15,72 @@ from hydra.utils import instantiate
 from lightning_fabric.utilities.warnings import PossibleUserWarning
 from omegaconf import DictConfig, OmegaConf
 
+from nlp_lstm.cli.report import report
 from nlp_lstm.errors import UserError
 from nlp_lstm.training.averaging import Averaging
-from nlp_lstm.training.console import format_number, headline
 from nlp_lstm.training.fit import Outcome, fit
 from nlp_lstm.training.health import Diverged
 from nlp_lstm.training.loggers import LoggerSettings
 from nlp_lstm.training.schedules import EarlyStopping
 from nlp_lstm.training.settings import RunSettings, TrainerSettings
 from nlp_lstm.training.signals import Interrupted
+from nlp_lstm.training.supervisor import Judge
 
 
 def run(config: DictConfig, *, speaks: bool) -> int:
     """Returns the exit code. Only one rank `speaks`, of things that all ranks know."""
-    for group in ("data", "model", "averaging", "early_stopping", "checkpoint"):
-        if not isinstance(config.get(group), DictConfig):
-            raise UserError(f"{group} is a group of settings, not one value. --cfg lists its keys.")
-    plain: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    del plain["tuned"]  # Its values are now under `optimizer`.
     try:
-        with _own_messages_only(logging.INFO if speaks else logging.ERROR), _naming_unknown_keys(plain):
-            outcome = fit(_build(config, "data"), plain["model"], run_settings(config), plain)
+        outcome = train(config, speaks=speaks)
     except Interrupted as interruption:
         if interruption.saved_in is not None:
-            where = shlex.quote(f"run_dir={interruption.saved_in}")
-            print(
-                f"{interruption} To continue, repeat the command with: {where} resume=true", file=sys.stderr
-            )
+            print(how_to_resume(interruption, interruption.saved_in), file=sys.stderr)
         return interruption.exit_code
     except Diverged:
         if speaks:
             raise
         return 1
     if outcome is not None:
-        _report(outcome)
+        report(outcome)
     return 0
+
+
+def train(config: DictConfig, *, speaks: bool = True, is_hopeless: Judge | None = None) -> Outcome | None:
+    settings = plain(config)
+    with _own_messages_only(logging.INFO if speaks else logging.ERROR), _naming_unknown_keys(settings):
+        return fit(build(config, "data"), settings["model"], run_settings(config), settings, is_hopeless)
+
+
+def how_to_resume(interruption: Interrupted, folder: Path) -> str:
+    return (
+        f"{interruption} To continue, repeat the command with: {shlex.quote(f'run_dir={folder}')} resume=true"
+    )
+
+
+def grouping(config: DictConfig, folder: Path) -> list[str]:
+    """The argument that keeps the runs of a grid or a search together in wandb, unless the user has chosen."""
+    if config.logger.get("group", "") is not None:
+        return []
+    return [f"logger.group={re.sub(r'[^A-Za-z0-9_.-]', '-', folder.resolve().name)!r}"]
+
+
+def plain(config: DictConfig) -> dict[str, Any]:
+    """The resolved settings, as they are logged."""
+    for group in ("data", "model", "averaging", "early_stopping", "checkpoint"):
+        if not isinstance(config.get(group), DictConfig):
+            raise UserError(f"{group} is a group of settings, not one value. --cfg lists its keys.")
+    settings: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    del settings["tuned"]  # Its values are now under `optimizer`.
+    return settings
 
 
 def run_settings(config: DictConfig) -> RunSettings:
     return RunSettings(
-        trainer=_build(config, "trainer", _target_=TrainerSettings).with_dev_run_applied(),
-        optimizer=_build(config, "optimizer"),
-        schedule=_build(config, "schedule"),
-        averaging=_build(config, "averaging", _target_=Averaging),
-        early_stopping=_build(config, "early_stopping", _target_=EarlyStopping),
-        logger=_build(config, "logger", _target_=LoggerSettings),
+        trainer=build(config, "trainer", _target_=TrainerSettings).with_dev_run_applied(),
+        optimizer=build(config, "optimizer"),
+        schedule=build(config, "schedule"),
+        averaging=build(config, "averaging", _target_=Averaging),
+        early_stopping=build(config, "early_stopping", _target_=EarlyStopping),
+        logger=build(config, "logger", _target_=LoggerSettings),
         checkpoint_minutes=config.checkpoint.every_minutes,
         run_dir=None if config.run_dir is None else Path(config.run_dir),
         seed=config.seed,
@@ -68,7 +88,7 @@ def run_settings(config: DictConfig) -> RunSettings:
     )
 
 
-def _build(config: DictConfig, group: str, **target: type) -> Any:
+def build(config: DictConfig, group: str, **target: type) -> Any:
     try:
         return instantiate(config[group], _convert_="all", **target)
     except InstantiationException as error:
@@ -102,34 +122,3 @@ def _own_messages_only(level: int) -> Iterator[None]:
             yield
     finally:
         logger.removeHandler(handler)
-
-
-def _report(outcome: Outcome) -> None:
-    splits: dict[str, dict[str, float]] = {}
-    for key, value in outcome.metrics.items():
-        split, _, name = key.partition("/")
-        splits.setdefault(split, {})[name] = value
-    shown = {f"{split}/{name}": value for split in splits for name, value in headline(splits[split])}
-    width = max(map(len, shown))
-    for name, value in shown.items():
-        print(f"{name:<{width}}  {format_number(value)}")
-    scored = "test" if "test" in splits else "val"
-    if scored in splits and (breakdown := outcome.model.breakdown(splits[scored])) is not None:
-        print(f"\nOn the {scored} split:\n{breakdown}")
-    if (showcase := outcome.model.showcase()) is not None:
-        print(f"\n{showcase}")
-    model = str(outcome.folder.model)
-    use = ["generate", model, "--prompt", "The"] if hasattr(outcome.model, "generate") else ["predict", model]
-    print(f"\nThe model is in {model}. Try:\n  {shlex.join([*_inference_command(), *use])}")
-
-
-def _inference_command() -> list[str]:
-    """How to reach this installation's `nlp-lstm`, whether or not its environment is activated."""
-    script = Path(sys.executable).with_name("nlp-lstm")
-    if not script.exists():
-        return [_shortest(Path(sys.executable)), "-m", "nlp_lstm.cli.main"]
-    return [script.name if shutil.which(script.name) == str(script) else _shortest(script)]
-
-
-def _shortest(program: Path) -> str:
-    return str(program.relative_to(Path.cwd()) if Path.cwd() in program.parent.parents else program)

@@ -2,22 +2,32 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from nlp_lstm import model_folder
-from nlp_lstm.checks import check_integer
+from nlp_lstm.checks import check_flag, check_integer
 from nlp_lstm.data.text_files import DEFAULT_ENCODING
 from nlp_lstm.decoding.sampling import Sampling
 from nlp_lstm.errors import UserError
 from nlp_lstm.tasks.base import Record, Task
 from nlp_lstm.tasks.evaluation import sum_totals
 
+if TYPE_CHECKING:
+    from nlp_lstm.inference.streaming import Stream
+
+_STREAMS = {
+    "lm": ("nlp_lstm.inference.streaming", "LanguageStream"),
+    "sentiment": ("nlp_lstm.inference.streaming", "ClassifierStream"),
+    "tagging": ("nlp_lstm.inference.tag_stream", "TagStream"),
+}
+
 
 class Model:
-    """The methods give the same results as the commands of the same names.
+    """The methods give the same results as the commands of the same names. Threads may share a model.
 
     `options` are the commands' flags for one task, such as `beam_size=10`. They hold for one call, and None
     keeps the model's default.
@@ -88,6 +98,31 @@ class Model:
         task = self._task_with(options)
         batches = task.read_for_evaluation([Path(file) for file in files], batch_size, encoding)
         return task.metrics(sum_totals(task, batches))
+
+    def inspect(self, text: str, out: str | Path) -> None:
+        """Draw the gates and the state, or the attention, over a text, into the PNG file `out`."""
+        from nlp_lstm.inference.inspection import draw_inspection  # matplotlib is slow to import.
+
+        draw_inspection(self.task, text, Path(out).expanduser())
+
+    def stream(self) -> "Stream":
+        """A reader of one text that arrives in chunks, for a model that reads in one direction."""
+        if self.task.name not in _STREAMS:
+            raise UserError(f"A {self.task.name} model cannot stream, as it needs a whole input. Use predict.")
+        module, name = _STREAMS[self.task.name]
+        return getattr(import_module(module), name)(self.task)
+
+    def export(self, out: str | Path, *, int8: bool = False) -> dict[str, Any]:
+        """Write ONNX files that have been checked against this model into the folder `out`, and describe them."""
+        check_flag("int8", int8)
+        try:
+            from nlp_lstm.inference.export.folder import export
+        except ModuleNotFoundError as error:
+            raise UserError(
+                f"Exporting needs {error.name}, from the export extra: pip install 'nlp-lstm[export]', "
+                "or in a checkout pip install -e '.[export]'."
+            ) from error
+        return export(self.task, Path(out).expanduser(), int8)
 
     @property
     def signatures(self) -> dict[str, str]:

@@ -5,14 +5,32 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from nlp_lstm.tasks.exhibits import HeatMap, Picture
+
 # With more classes the matrix would not fit a terminal.
 _MOST_COLUMNS = 10
+_MOST_DRAWN = 40
 
 
 def confusion_matrix(true: Tensor, predicted: Tensor, classes: int) -> Tensor:
     """Counts [true, predicted]. `bincount` would wait for a GPU."""
     cells = true * classes + predicted
     return cells.new_zeros(classes**2).index_add_(0, cells, torch.ones_like(cells)).view(classes, classes)
+
+
+def confusion_picture(true: Tensor, predicted: Tensor, names: Sequence[str], split: str) -> Picture:
+    """Of the classes that occur or, if those are too many, of the ones that are confused most."""
+    confusion = confusion_matrix(true, predicted, len(names))
+    involved = confusion.sum(0) + confusion.sum(1)
+    kept = involved.nonzero()[:, 0]
+    note = "shaded by share of the row"
+    if len(kept) > _MOST_DRAWN:
+        mistakes = (involved - 2 * confusion.diagonal())[kept]
+        kept = kept[mistakes.argsort(descending=True, stable=True)[:_MOST_DRAWN]].sort().values
+        note = f"the {_MOST_DRAWN} most confused classes, shaded by share of the row"
+    labels = [names[index] for index in kept.tolist()]
+    counts = HeatMap(note, confusion[kept][:, kept], "count", labels, labels, "predicted", "true")
+    return Picture("confusion_matrix", f"Confusion matrix on the {split} split", [counts])
 
 
 def class_metrics(confusion: Tensor, names: Sequence[str]) -> dict[str, float]:

@@ -19,7 +19,9 @@ from nlp_lstm.data.text_sources import FileText
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.decoding.sampling import Sampling
 from nlp_lstm.nn import linear_cross_entropy, target_log_probabilities
+from nlp_lstm.tasks import lm_exhibits
 from nlp_lstm.tasks.base import Record, State, Step, Task
+from nlp_lstm.tasks.exhibits import Exhibit, Picture
 from nlp_lstm.tasks.lm_generation import continue_text
 from nlp_lstm.tasks.lm_network import LanguageModelSettings, LanguageNetwork
 from nlp_lstm.tasks.saved import TOKENIZER_FILE
@@ -86,8 +88,7 @@ class LanguageModel(Task):
         with self.evaluating():
             ways = [self._log_probabilities(lines, way) for way in range(len(self.network.readers))]
         for line, score in zip(lines, torch.stack(ways).mean(0).tolist(), strict=True):
-            count = len(line) - 1
-            yield {"log_probability": score, "perplexity": _perplexity(-score / count), "token_count": count}
+            yield line_record(score, len(line) - 1)
 
     def _log_probabilities(self, lines: list[Tensor], direction: int) -> Tensor:
         """[B] for lines that come longest first. They are read in windows, and drop out as they end."""
@@ -114,6 +115,12 @@ class LanguageModel(Task):
         max_tokens = 300 if self.tokenizer.kind == "char" else 80
         return self.generate("", max_tokens, Sampling(temperature=0.7, seed=0)).strip()
 
+    def exhibits(self, batches: Iterable[Batch], split: str) -> list[Exhibit]:
+        return lm_exhibits.exhibits(self)
+
+    def inspect(self, text: str) -> Picture:
+        return lm_exhibits.inspect(self, text)
+
     def save_assets(self, folder: Path) -> dict[str, Any]:
         self.tokenizer.save(folder / TOKENIZER_FILE)
         # The backend belongs to the machine that trained, and the folder must load on any other.
@@ -125,6 +132,11 @@ class LanguageModel(Task):
         tokenizer = Tokenizer.load(settings["tokenizer"], folder / TOKENIZER_FILE)
         # Orthogonal weights are slow to draw, and these are about to be replaced.
         return cls(tokenizer, LanguageModelSettings(**settings["model"]), orthogonal=False)
+
+
+def line_record(log_probability: float, token_count: int) -> Record:
+    perplexity = _perplexity(-log_probability / token_count)
+    return {"log_probability": log_probability, "perplexity": perplexity, "token_count": token_count}
 
 
 def cut_for_evaluation(

@@ -1,13 +1,16 @@
 """What a person sees of a run: one progress bar on a terminal, and plain lines otherwise."""
 
 import math
+import re
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from torch import nn
 from tqdm import tqdm
 
+from nlp_lstm.nn.stack import RecurrentStack
 from nlp_lstm.training.plan import Plan
 
 _SECONDS_BETWEEN_LINES = 10
@@ -20,6 +23,53 @@ def format_number(value: float) -> str:
 def headline(metrics: Mapping[str, float]) -> list[tuple[str, float]]:
     """One split's metrics without the details, such as `f1/positive`."""
     return [(name, value) for name, value in metrics.items() if "/" not in name]
+
+
+def format_table(rows: Sequence[Sequence[str]], text_columns: int = 1) -> str:
+    """The first columns are aligned left, and the others right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join(
+            cell.ljust(width) if index < text_columns else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    )
+
+
+def harmless(text: str) -> str:
+    """With its control characters spelt out, so that a user's text cannot command the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: ascii(match[0])[1:-1], text)
+
+
+def model_summary(model: nn.Module) -> str:
+    """A line for each layer that has weights, and then for each weight outside a layer."""
+    layers, loose = [], []
+    for path, module in model.named_modules():
+        own = dict(module.named_parameters(recurse=False))
+        if next(module.children(), None) is not None:
+            loose += [(f"{path}.{name}".lstrip("."), _shape(each), [each]) for name, each in own.items()]
+        elif own:
+            layers.append((path, _description(module), list(own.values())))
+    rows, counted = [], set[int]()
+    for name, description, weights in [*layers, *loose]:
+        count = sum(weight.numel() for weight in weights if id(weight) not in counted)
+        counted.update(map(id, weights))
+        frozen = "" if any(weight.requires_grad for weight in weights) else "frozen "
+        rows.append((f"  {name}", description, f"{frozen}{count:,}" if count else "tied"))
+    return format_table(rows, text_columns=2)
+
+
+def _description(layer: nn.Module) -> str:
+    if not isinstance(layer, RecurrentStack):
+        return f"{type(layer).__name__} {_shape(next(layer.parameters()))}"
+    cell = type(layer.step.cell).__name__.removesuffix("Cell")
+    depth = f", {layer.num_layers} layers" if layer.num_layers > 1 else ""
+    return f"{cell} {layer.input_size} to {layer.hidden_size}{depth}{', two-way' * layer.bidirectional}"
+
+
+def _shape(weight: nn.Parameter) -> str:
+    return " x ".join(map(str, weight.shape))
 
 
 class Console:
@@ -37,7 +87,7 @@ class Console:
             self._bar.update(step - self._bar.n)
 
     def say(self, message: str) -> None:
-        tqdm.write(message, file=sys.stderr)
+        tqdm.write(harmless(message), file=sys.stderr)
 
     def show_training(self, step: int, loss: float, tokens_per_second: float) -> None:
         figures = f"loss {format_number(loss)}, {format_number(tokens_per_second)} tokens/s"

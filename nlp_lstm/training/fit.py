@@ -15,16 +15,18 @@ from nlp_lstm.errors import UserError
 from nlp_lstm.tasks.base import Task, TaskData
 from nlp_lstm.tasks.saved import own_weights
 from nlp_lstm.training.checkpoint import Checkpoint
+from nlp_lstm.training.console import model_summary
 from nlp_lstm.training.datamodule import TaskDataModule
 from nlp_lstm.training.job import Job
 from nlp_lstm.training.launch import build_trainer
+from nlp_lstm.training.loggers import Hint
 from nlp_lstm.training.module import TaskModule
 from nlp_lstm.training.precision import choose_dtype
 from nlp_lstm.training.ranks import Ranks
 from nlp_lstm.training.run_folder import RunFolder, claim
 from nlp_lstm.training.settings import RunSettings
 from nlp_lstm.training.signals import Interrupted, StopSignals
-from nlp_lstm.training.supervisor import Supervisor
+from nlp_lstm.training.supervisor import Judge, Supervisor
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +37,15 @@ class Outcome:
     # The best model, on the CPU and in evaluation mode.
     model: Task
     metrics: dict[str, float]
+    hints: list[Hint]
 
 
 def fit(
-    data: TaskData, model_settings: Mapping[str, Any], settings: RunSettings, config: dict[str, Any]
+    data: TaskData,
+    model_settings: Mapping[str, Any],
+    settings: RunSettings,
+    config: dict[str, Any],
+    is_hopeless: Judge | None = None,
 ) -> Outcome | None:
     """Train, validate and test. Only the first rank has an outcome.
 
@@ -70,19 +77,23 @@ def fit(
                     log.info("  %s", change)
             if settings.trainer.enable_model_summary:
                 log.info(
-                    "Training %s parameters on %d x %s in %s, %s steps an epoch, into %s",
+                    "Training %s parameters on %d x %s in %s, %s steps an epoch, into %s\n%s",
                     f"{sum(p.numel() for p in task.parameters() if p.requires_grad):,}",
                     trainer.world_size,
                     trainer.strategy.root_device.type,
                     str(dtype).removeprefix("torch."),
                     f"{plan.steps_per_epoch:,}",
                     folder.path,
+                    model_summary(task),
                 )
 
         job.assemble(config, fingerprint)
         signals = stack.enter_context(StopSignals())
         module = TaskModule(task, settings, plan, ranks)
         supervisor = Supervisor(module, datamodule, signals, config, fingerprint, folder, checkpoint)
+        supervisor.is_hopeless = is_hopeless
+        if ranks.is_first and trainer.world_size > 1:
+            supervisor.whole_data = TaskDataModule(data, Shard(), settings.seed, settings.trainer)
         del checkpoint  # It is several times the size of the model.
         trainer.callbacks.append(supervisor)  # type: ignore[attr-defined]
         with job.ending_together():
@@ -95,7 +106,10 @@ def fit(
             finally:
                 if supervisor.recorder is not None:
                     supervisor.recorder.close(succeeded=bool(supervisor.metrics))
-    return None if folder is None else Outcome(folder, task.eval(), supervisor.metrics)
+    if supervisor.recorder is None:
+        return None
+    hints = [hint for logger in supervisor.recorder.loggers for hint in logger.hints()]
+    return Outcome(supervisor.recorder.folder, task.eval(), supervisor.metrics, hints)
 
 
 def _check_feasible(settings: RunSettings, data: TaskDataModule) -> None:

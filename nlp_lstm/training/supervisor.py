@@ -1,5 +1,6 @@
 """What happens between steps, in order: log, validate, save, stop."""
 
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -10,12 +11,16 @@ from nlp_lstm.training import health
 from nlp_lstm.training.checkpoint import Checkpoint
 from nlp_lstm.training.datamodule import TaskDataModule
 from nlp_lstm.training.evaluation import evaluate
+from nlp_lstm.training.gallery import Gallery
 from nlp_lstm.training.module import TaskModule
 from nlp_lstm.training.recorder import Recorder
 from nlp_lstm.training.run_folder import RunFolder
 from nlp_lstm.training.signals import Interrupted, StopSignals
 from nlp_lstm.training.stopwatch import Stopwatch
 from nlp_lstm.training.weights import copy_into, cpu_copies, swapped_in
+
+# Given the validation scores so far, signed so that lower is better, it says whether to give the run up.
+Judge = Callable[[Sequence[float]], bool]
 
 
 class Supervisor(Callback):
@@ -44,6 +49,10 @@ class Supervisor(Callback):
         self.plan = module.plan
         self.ranks = module.ranks
         self.recorder: Recorder | None = None
+        self.gallery: Gallery | None = None
+        # The rows of all ranks, from which the first takes its examples.
+        self.whole_data = data
+        self.is_hopeless: Judge | None = None
         self.metrics: dict[str, float] = {}
         self._resumed_from = checkpoint
 
@@ -59,6 +68,8 @@ class Supervisor(Callback):
         self._logged_at = progress.tokens, progress.training_seconds
         if self.folder is not None:
             self.recorder = Recorder(self.folder, self.settings, self.config, self.plan, progress)
+            if self.settings.logger.plots:
+                self.gallery = Gallery(self.module.task, self.whole_data, self.recorder)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         sanity_steps = self.settings.trainer.num_sanity_val_steps
@@ -111,7 +122,9 @@ class Supervisor(Callback):
                 self.recorder.record(_prefixed("test", test))
             # Again, because a killed run may have left a model of another step than its checkpoint's best.
             self.recorder.folder.save_model(task)
-            self.recorder.folder.save_metrics(self.metrics)
+            self.recorder.record_results(self.metrics)
+        if self.gallery is not None:
+            self.gallery.show_result()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if isinstance(exception, Interrupted):
@@ -136,6 +149,10 @@ class Supervisor(Callback):
         just_scored = progress.validated_step == progress.step and progress.step >= self.plan.min_steps
         if just_scored and settings.early_stopping.stops(progress.scores):
             self._say(f"Stopping early: the best model is that of step {progress.best_step}.")
+            return True
+        unfinished = 0 < progress.step < self.plan.total_steps
+        if just_scored and unfinished and self.is_hopeless and self.is_hopeless(progress.scores):
+            self._say("Stopping: this trial is behind the others.")
             return True
         return False
 
@@ -163,6 +180,7 @@ class Supervisor(Callback):
                     f"Skipped {skipped} of the last {steps} steps: the loss or gradient was not finite."
                 )
             self.recorder.record(scalars)
+            self.recorder.record_memory(self.module.task.device)
         health.check_training(progress, steps, totals)
 
     def _validate_and_save(self) -> None:
@@ -173,6 +191,8 @@ class Supervisor(Callback):
                 if is_best:
                     self.progress.best_step = self.progress.step
                     self.module.best_weights = cpu_copies(own_weights(task))
+                if self.gallery is not None and self.progress.step < self.plan.total_steps:
+                    self.gallery.show_progress(self.progress.training_seconds)
             self.progress.validated_step = self.progress.step
             # The checkpoint comes first, so that a run which has a model can always be resumed.
             self._save_checkpoint()
