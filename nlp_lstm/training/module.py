@@ -50,6 +50,7 @@ class TaskModule(LightningModule):
             clip_value=None if by_norm else trainer.gradient_clip_val,
             averaged=self.settings.averaging.enabled,
             distributed=self.ranks.are_connected,
+            one_node=self.trainer.num_nodes == 1,
         )
         self._run_step = GraphedStep(self.step)
         return self.step.optimizer

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from nlp_lstm.data.batch import Batch
 from nlp_lstm.tasks.base import State, Task
 from nlp_lstm.training.optimizers import OptimizerSettings
+from nlp_lstm.training.reduction import Reduction
 
 # fp16 gradients are scaled up so that they do not underflow. These are the rules of `torch.amp.GradScaler`.
 _FIRST_LOSS_SCALE = 2.0**16
@@ -44,6 +44,7 @@ class TrainingStep:
         clip_value: float | None = None,
         averaged: bool = False,
         distributed: bool = False,
+        one_node: bool = True,
     ) -> None:
         self.task = task
         self.dtype = dtype
@@ -61,9 +62,9 @@ class TrainingStep:
         self.totals = torch.zeros(len(fields(StepTotals)), device=self.device)
         self.optimizer = optimizer.build(self.parameters, self.lr)
         self._one = self._scalar(1.0)
-        # The gradients, the loss and the count. A new buffer for each step would be paged in each time.
-        size = sum(p.numel() for p in self.parameters.values()) + 2
-        self._summed = torch.empty(size if distributed else 0, device=self.device)
+        if distributed:
+            size = sum(p.numel() for p in self.parameters.values()) + 2  # With the loss and the count.
+            self._sum_over_ranks = Reduction(size, self.device, one_node)
 
     def __call__(self, batches: Sequence[Batch], state: State, count: Tensor | None = None) -> State:
         """Take one step on the batches of an accumulation window, and return the state to carry on.
@@ -104,7 +105,7 @@ class TrainingStep:
         parameters = self.parameters.values()
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
         if self.distributed:
-            *gradients, loss_and_count = _sum_over_ranks([*gradients, loss_and_count], self._summed)
+            *gradients, loss_and_count = self._sum_over_ranks([*gradients, loss_and_count])
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient
 
@@ -137,15 +138,3 @@ class TrainingStep:
 
     def _scalar(self, value: float) -> Tensor:
         return torch.tensor(value, dtype=torch.float32, device=self.device)
-
-
-def _sum_over_ranks(tensors: list[Tensor], flat: Tensor) -> list[Tensor]:
-    """One reduction in a fixed layout.
-
-    `DistributedDataParallel` rearranges its buckets after a process's first step, which changes the order of
-    the additions, so a resumed run would round differently from an unbroken one.
-    """
-    torch.cat([tensor.flatten() for tensor in tensors], out=flat)
-    dist.all_reduce(flat)
-    pieces = flat.split([tensor.numel() for tensor in tensors])
-    return [piece.view_as(tensor) for piece, tensor in zip(pieces, tensors, strict=True)]
