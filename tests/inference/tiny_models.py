@@ -11,6 +11,8 @@ from nlp_lstm.data.word_splitter import WordSplitter
 from nlp_lstm.tasks.lm import LanguageModel
 from nlp_lstm.tasks.lm_network import LanguageModelSettings
 from nlp_lstm.tasks.sentiment import Classifier, ClassifierSettings
+from nlp_lstm.tasks.seq2seq import Tokenizers, Translator
+from nlp_lstm.tasks.seq2seq_network import TranslatorSettings
 from nlp_lstm.tasks.tagging import Tagger, Vocabularies
 from nlp_lstm.tasks.tagging_network import TaggerSettings
 
@@ -55,4 +57,13 @@ def tagger(kind="word", entities=True, **settings):
     tags = TagSet.fit([TaggedSentence([*"abcd"], ["B-X", "I-X", "O", "B-Y"], "")], entities)
     fitted = Vocabularies(tokenizer(kind), tokenizer("char"), WordSplitter(), tags)
     sizes = SIZES | {"character_embedding_size": 4, "character_hidden_size": 6}
-    return randomized(Tagger(fitted, TaggerSettings(**sizes | settings), TaggedFormat()))
+    model = randomized(Tagger(fitted, TaggerSettings(**sizes | settings), TaggedFormat()))
+    # So that the words decide the tags.
+    model.network.encoder.embedding.weight.data *= 4
+    model.network.output.bias.data /= 10
+    return model
+
+
+def translator(**settings):
+    shared = tokenizer("bpe")
+    return randomized(Translator(Tokenizers(shared, shared), TranslatorSettings(**SIZES | settings)))

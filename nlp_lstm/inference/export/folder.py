@@ -36,6 +36,7 @@ _EXPORTERS = {
     "lm": "LanguageExporter",
     "sentiment": "ClassifierExporter",
     "tagging": "TaggerExporter",
+    "seq2seq": "TranslatorExporter",
 }
 
 

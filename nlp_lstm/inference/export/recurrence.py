@@ -78,7 +78,7 @@ def recur(
     finals = []
     for layer, state in enumerate(zip(*(part.chunk(stack.num_layers, 0) for part in initial), strict=True)):
         run = _by_operator if served else _by_loop
-        values, final = run(stack.step, stack._layer_weights(layer), values, padded, state)  # [T, B, D, H]
+        values, final = run(stack.step, stack.layer_weights(layer), values, padded, state)  # [T, B, D, H]
         values = values.sum(2) if stack.merge == "sum" else values.reshape(0, 0, -1)
         finals.append(final)
     return values, [graph.cat(parts, 0) for parts in zip(*finals, strict=True)]

@@ -13,6 +13,7 @@ from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.data.word_batches import WORD_END, EncodedSentences
 from nlp_lstm.inference.export.exporter import Comparison, Exporter, Run, padded_inputs
 from nlp_lstm.inference.export.graph import DOUBLE, FLOAT, INT64, Graph, Value
+from nlp_lstm.inference.export.layers import sum_steps
 from nlp_lstm.inference.export.recurrence import Padded, recur
 from nlp_lstm.nn import CRF
 from nlp_lstm.tasks.tagging import Tagger
@@ -33,8 +34,7 @@ class TaggerExporter(Exporter[Tagger]):
         vectors = graph.apply(network.encoder.embedding, subwords.ids) * float(
             network.encoder.embedding_scale
         )
-        sums = vectors.where(subwords.real.unsqueeze(2), 0.0).sum(0)
-        embedded = sums / subwords.lengths.op("Max", 1).to(FLOAT).unsqueeze(1)
+        embedded = sum_steps(vectors, subwords) / subwords.lengths.op("Max", 1).to(FLOAT).unsqueeze(1)
 
         counts = Padded.of(character_counts, lengths, 0).ids.reshape(-1)
         spellings = _both_ends(Padded.of(_by_word(characters), counts, fitted.characters.line_end))
