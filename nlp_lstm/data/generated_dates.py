@@ -4,7 +4,7 @@ import random
 from datetime import date, timedelta
 from functools import cache
 
-_SIZES = {"train": 8000, "val": 300, "test": 300}
+_SIZES = {"train": 2400, "val": 300, "test": 300}
 _FIRST, _LAST = date(1970, 1, 1), date(2039, 12, 31)
 # Written out, as those of `calendar` follow the locale.
 _MONTHS = "January February March April May June July August September October November December".split()  # noqa: SIM905
