@@ -18,15 +18,17 @@ PARTS = {
     "lm-step": ("language_model", "step"),
 }
 # These also take the folder of `--data`.
-DATA_PARTS = {"lm-training": ("language_model", "training"), "sentiment": ("sentiment", "classifier")}
+DATA_PARTS = {
+    "lm-training": ("language_model", "training"),
+    "sentiment": ("sentiment", "classifier"),
+    "seq2seq": ("translation", "translator"),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*PARTS, *DATA_PARTS], help="the parts to run")
-    parser.add_argument(
-        "--data", type=Path, help="a folder with ptb/train.txt, sst2/train.tsv and imdb_sample/train.csv.gz"
-    )
+    parser.add_argument("--data", type=Path, help="the folder of data sets that docs/results.md describes")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--precision", choices=DTYPES, default="fp32", help="16-bit types run under autocast")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())

@@ -61,17 +61,18 @@ class Decoder:
         dtype, outputs = carried[0].dtype, []
 
         def project(rows: Tensor, weight: Tensor, mask: Tensor | None = None) -> Tensor:
-            return functional.linear(rows if mask is None else rows * mask[: len(rows)], weight).to(dtype)
+            rows = rows if mask is None else rows * mask[: len(rows)]
+            return functional.linear(rows.to(weight.dtype), weight).to(dtype)
 
         for own_input in projected.to(dtype).split(layout.sizes):
             active = len(own_input)
             below, *states = (part[:active] for part in carried)
             for layer, (weights, mask) in enumerate(zip(self.layers, masks, strict=True)):
-                x = project(below, weights["weight_ih"], mask.input) if "weight_ih" in weights else 0
+                x = torch.zeros_like(own_input) if layer else own_input
+                if "weight_ih" in weights:
+                    x = x + project(below, weights["weight_ih"], mask.input)
                 r = project(states[2 * layer], weights["weight_hh"], mask.recurrent)
-                below, memory, _ = advance(
-                    self.step, x if layer else own_input + x, r, states[2 * layer + 1], weights
-                )
+                below, memory, _ = advance(self.step, x, r, states[2 * layer + 1], weights)
                 states[2 * layer : 2 * layer + 2] = below, memory
             vector = self.attention.get("score")
             query = below if vector is None else project(below, self.attention["weight_query"])

@@ -80,9 +80,8 @@ class AttentionDecoder(nn.Module):
         if layout.rows != len(source.sentences):
             raise ValueError(f"there are {layout.rows} inputs for {len(source.sentences)} sources")
         decode = self._on_backend(self.reference(), inputs.data)
-        return decode(
-            layout, linear(inputs.data, self.input_weight), carried, source, self._masks(carried[0])
-        )[0]
+        projected = linear(inputs.data, self.input_weight)
+        return decode(layout, projected, carried, source, self._masks(carried[0]))[0].to(inputs.data.dtype)
 
     def attention_weights(self, inputs: PackedSequence, encoded: PackedSequence) -> Tensor:
         """[B, T, S] for the arguments of `forward`, and zero past the lengths. It runs on the reference backend."""
@@ -105,7 +104,7 @@ class AttentionDecoder(nn.Module):
         def step(projected: Tensor, state: State) -> tuple[Tensor, State]:
             layout = Layout(1, len(projected), projected.device)
             output, carried = decode(layout, projected, state[1:], source._replace(sentences=state[0]), masks)
-            return output, (state[0], *carried)
+            return output.to(projected.dtype), (state[0], *carried)
 
         return step, (source.sentences, *first)
 
@@ -132,7 +131,7 @@ class AttentionDecoder(nn.Module):
         order = encoded.unsorted_indices
         sentences = torch.arange(layout.rows, device=rows.device) if order is None else order
 
-        bridged = self.bridge(self.last_states(encoded))
+        bridged = self.bridge(self.last_states(encoded).to(rows.dtype))
         states = bridged.to(torch.promote_types(bridged.dtype, torch.float32)).tanh().split(width, 1)
         if not self.recurrent.step.cell.has_cell_state:
             states = tuple(state for state in states for _ in ("hidden", "memory"))

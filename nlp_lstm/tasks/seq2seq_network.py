@@ -19,7 +19,7 @@ from nlp_lstm.nn.pooling import ATTENTIONS
 from nlp_lstm.tasks.text_encoder import TextEncoder, TextEncoderSettings
 
 # Tokens that a hypothesis may have beyond its share of the source's.
-_SPARE_TOKENS = 10
+SPARE_TOKENS = 10
 
 
 @dataclass(frozen=True)
@@ -151,4 +151,4 @@ class TranslatorNetwork(nn.Module):
 def _limits(source: PackedSequence, length_ratio: float, max_length: int | None) -> list[int]:
     sizes = source.batch_sizes
     lengths = (sizes > torch.arange(int(sizes[0]))[:, None]).sum(1).tolist()
-    return [max_length or int(length_ratio * length) + _SPARE_TOKENS for length in lengths]
+    return [max_length or int(length_ratio * length) + SPARE_TOKENS for length in lengths]

@@ -1,10 +1,6 @@
 """A whole language-model training step at Penn Treebank's sizes, beside a stock `nn.LSTM` script."""
 
-import json
 import os
-import subprocess
-import sys
-import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -15,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from benchmarks.command import trained
 from benchmarks.timing import DTYPES, Bench, Table, Work
 from nlp_lstm.data.batch import Batch
 from nlp_lstm.tasks.base import State
@@ -25,7 +22,6 @@ from nlp_lstm.training.optimizers import AdamW
 from nlp_lstm.training.step import TrainingStep
 
 VOCABULARY, BPTT, LAYERS, DROPOUT, CLIP = 10_000, 35, 2, 0.2, 1.0
-TRAIN = Path(__file__).resolve().parents[2] / "train.py"
 # By default glibc hands the logits back to the system at every step, and faults them in again.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 31)}
 # Width and batch size.
@@ -104,17 +100,9 @@ def step(bench: Bench) -> None:
 
 
 def _command_rate(bench: Bench, text: Path, rows: int, steps: int) -> float:
-    """What the training command reports, with Lightning, data loading and the default logger."""
-    precision = {"fp32": "32-true", "bf16": "bf16-mixed", "fp16": "16-mixed"}[bench.precision]
-    with tempfile.TemporaryDirectory() as folder:
-        run = Path(folder) / "run"
-        settings = {"experiment": "ptb_small", "data.train": text, "data.val": "none", "run_dir": run}
-        settings |= {"data.batch_size": rows, "trainer.max_steps": steps, "trainer.precision": precision}
-        settings |= {"trainer.accelerator": bench.device.type}
-        command = [sys.executable, str(TRAIN), *(f"{key}={value}" for key, value in settings.items())]
-        threads = {"OMP_NUM_THREADS": str(torch.get_num_threads())}
-        subprocess.run(command, check=True, capture_output=True, env=os.environ | threads)
-        return json.loads((run / "metrics.json").read_text())["train/tokens_per_second"]
+    settings = ["experiment=ptb_small", f"data.train={text}", "data.val=none", f"data.batch_size={rows}"]
+    with trained(bench, *settings, f"trainer.max_steps={steps}") as (_, rate):
+        return rate
 
 
 def _stock_script(bench: Bench, text: Path, rows: int, steps: int, threads: int) -> float:

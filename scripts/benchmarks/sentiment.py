@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence, pack_sequence, pad_packed_sequence
 
+from benchmarks.command import CONF
 from benchmarks.timing import DTYPES, Bench, Table
 from nlp_lstm.cli.overrides import compose
 from nlp_lstm.data.batch import Batch, Shard
@@ -30,7 +31,6 @@ from nlp_lstm.training.step import TrainingStep
 CASES = {"sst2/train.tsv": (40, 2048), "imdb_sample/train.csv.gz": (6, 512)}
 # The stock script predicts with whichever is faster.
 STOCK_BATCH_SIZES = (32, 256)
-CONF = Path(__file__).resolve().parents[2] / "conf"
 
 
 class StockClassifier(nn.Module):
