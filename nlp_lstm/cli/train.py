@@ -73,7 +73,7 @@ def explaining_errors(command: Callable[[], int]) -> int:
 
 
 def _rank() -> str:
-    return os.environ.get("RANK", os.environ.get("LOCAL_RANK", "0"))
+    return os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_PROCID", "0")
 
 
 if __name__ == "__main__":
