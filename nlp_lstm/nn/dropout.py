@@ -1,5 +1,6 @@
 """Dropout for sequences."""
 
+import math
 from typing import TypeVar
 
 import torch
@@ -9,6 +10,8 @@ from torch.nn.utils.rnn import PackedSequence
 from nlp_lstm.kernels.layout import Layout
 
 Sequences = TypeVar("Sequences", Tensor, PackedSequence)
+# The CPU's generator is slow and serial, so a large mask cuts each of its numbers into four.
+_FEWEST_SHARED_DRAWS = 4096
 
 
 def check_probability(name: str, value: float) -> float:
@@ -21,8 +24,15 @@ def dropout_mask(
     shape: tuple[int, ...], probability: float, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
     """Zeros, and the factor that keeps the expectation."""
-    mask = torch.rand(shape, dtype=torch.float32, device=device).ge_(probability).to(dtype)
-    return mask.div_(1 - probability) if probability < 1 else mask
+    if probability == 1:
+        return torch.zeros(shape, dtype=dtype, device=device)
+    count = math.prod(shape)
+    if device.type == "cpu" and count >= _FEWEST_SHARED_DRAWS:
+        draws = torch.randint(-(2**63), 2**63 - 1, (-(-count // 4),), device=device).view(torch.int16)
+        kept = draws[:count].view(shape).float().ge_(int(probability * 2**16) - 2**15)
+    else:
+        kept = torch.rand(shape, dtype=torch.float32, device=device).ge_(probability)
+    return kept.to(dtype).div_(1 - probability)
 
 
 def drop_rows(rows: Tensor, layout: Layout, probability: float, locked: bool) -> Tensor:
