@@ -12,7 +12,7 @@ from nlp_lstm.data.hub import HubDataset
 from nlp_lstm.data.origin import Origin
 from nlp_lstm.data.tables import HIDDEN, SUFFIXES, Table, hub_table, is_table, read_table
 from nlp_lstm.data.text_files import find_files, read_text
-from nlp_lstm.data.text_sources import Paths, path_names
+from nlp_lstm.data.text_sources import HubSplit, Paths, path_names
 from nlp_lstm.errors import UserError
 
 _USUAL_TEXT = ("text", "sentence", "review", "content", "document", "tweet", "comment", "message", "body")
@@ -100,17 +100,7 @@ class LabelledFiles:
         return reading
 
 
-@dataclass(frozen=True)
-class LabelledHub:
-    dataset: HubDataset
-    split: str
-
-    def __str__(self) -> str:
-        return f"the {self.split} split of {self.dataset.name}"
-
-    def identity(self) -> object:
-        return [self.dataset.identity(), self.split]
-
+class LabelledHub(HubSplit):
     def read(self, columns: Columns) -> Reading | None:
         table = hub_table(self.dataset, self.split)
         if table is None:

@@ -13,7 +13,7 @@ from nlp_lstm.data.hub import HubDataset
 from nlp_lstm.data.origin import Origin
 from nlp_lstm.data.tables import SUFFIXES, Row, Table, hub_table, is_table, read_table
 from nlp_lstm.data.text_files import find_files, read_text, split_lines
-from nlp_lstm.data.text_sources import Paths, path_names
+from nlp_lstm.data.text_sources import HubSplit, Paths, path_names
 from nlp_lstm.errors import UserError
 
 _USUAL = {
@@ -124,17 +124,7 @@ class PairFiles:
         return reading
 
 
-@dataclass(frozen=True)
-class PairHub:
-    dataset: HubDataset
-    split: str
-
-    def __str__(self) -> str:
-        return f"the {self.split} split of {self.dataset.name}"
-
-    def identity(self) -> object:
-        return [self.dataset.identity(), self.split]
-
+class PairHub(HubSplit):
     def read(self, columns: PairColumns) -> PairReading | None:
         table = hub_table(self.dataset, self.split)
         if table is None:

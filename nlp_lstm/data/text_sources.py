@@ -49,6 +49,20 @@ class FileText:
             yield from read_text(file, self._encoding)
 
 
+@dataclass(frozen=True)
+class HubSplit:
+    """What the sources that read a split's rows have in common."""
+
+    dataset: HubDataset
+    split: str
+
+    def __str__(self) -> str:
+        return f"the {self.split} split of {self.dataset.name}"
+
+    def identity(self) -> object:
+        return [self.dataset.identity(), self.split]
+
+
 class PythonReference:
     """The prose of the language reference that every Python installation carries, a paragraph to a line."""
 

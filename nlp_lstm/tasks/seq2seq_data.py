@@ -25,7 +25,7 @@ from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
 from nlp_lstm.decoding.beam import Search
 from nlp_lstm.errors import UserError
 from nlp_lstm.tasks.seq2seq import SAVED_SEARCH, Tokenizers, Translator, cut_for_evaluation
-from nlp_lstm.tasks.seq2seq_network import TranslatorSettings
+from nlp_lstm.tasks.seq2seq_network import SPARE_TOKENS, TranslatorSettings
 from nlp_lstm.tasks.start import Start
 
 _log = logging.getLogger(__name__)
@@ -33,8 +33,6 @@ _log = logging.getLogger(__name__)
 # Raise it whenever the same files and settings would give other examples.
 _CACHE_VERSION = 1
 _SELECTIONS = ("loss", "bleu", "chrf", "exact_match")
-# The network lets an output be this much longer than the ratio gives.
-_SPARE_TOKENS = 10
 _LEAST_LENGTH_RATIO = 2.0
 
 
@@ -139,7 +137,7 @@ class TranslatorData:
     def _length_ratio(self) -> float:
         """Large enough that no training target would be cut."""
         train = self.prepared.splits["train"]
-        needed = float(((train.targets.lengths - _SPARE_TOKENS) / train.sources.lengths).max())
+        needed = float(((train.targets.lengths - SPARE_TOKENS) / train.sources.lengths).max())
         return max(
             needed, self._start.saved["length_ratio"] if self._start.continues else _LEAST_LENGTH_RATIO
         )
@@ -178,12 +176,11 @@ class TranslatorData:
         return Tokenizers.load(self._start.folder, self._start.saved)
 
     def _build(self, folder: Path, sources: Mapping[str, PairSource]) -> None:
-        splits, columns = self._read(sources)
+        splits, columns, notes = self._read(sources)
         if self._origin.validates and "val" not in splits:
             splits["train"], splits["val"] = _split(splits["train"], sources["train"])
         tokenizers = self._kept_tokenizers or self._fit_tokenizers(splits["train"])
         digests = {"tokenizer": tokenizers.source.digest(), "target tokenizer": tokenizers.target.digest()}
-        notes = []
         for split, pairs in splits.items():
             encoded = EncodedPairs.encode(pairs, tokenizers.source, tokenizers.target)
             unfit = {
@@ -206,18 +203,20 @@ class TranslatorData:
         }
         (folder / "index.json").write_text(json.dumps(index))
 
-    def _read(self, sources: Mapping[str, PairSource]) -> tuple[dict[str, list[Pair]], PairColumns]:
-        splits, columns = {}, {}
+    def _read(
+        self, sources: Mapping[str, PairSource]
+    ) -> tuple[dict[str, list[Pair]], PairColumns, list[str]]:
+        splits, columns, notes = {}, {}, []
         for split, source in sources.items():
             if (reading := source.read(self._columns)) is None:
                 continue
-            # The Hub may withhold the translations of a whole split.
-            optional = split != "train" and self._origin.paths[split] is None
             if any(pair.target.strip() for pair in reading.pairs):
                 splits[split], columns[split] = reading.pairs, reading.columns
-            elif not optional:
+            elif split != "train" and self._origin.paths[split] is None:  # The Hub may withhold them all.
+                notes.append(f"There are no targets in {source}, so it is not scored.")
+            else:
                 raise UserError(f"There are no pairs with a target in {source}.")
-        return splits, columns["train"]
+        return splits, columns["train"], notes
 
     def _fit_tokenizers(self, pairs: list[Pair]) -> Tokenizers:
         """Whatever the model starts from concerns the source side."""

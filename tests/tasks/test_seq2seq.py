@@ -253,6 +253,7 @@ def test_the_hub(tmp_path, monkeypatch, nested):
     data = data_of(preset=preset, val=None)
     assert decoded(data) == decoded(data, "val") == [("Hund", "dog")]
     assert data.evaluation_batches("test", Shard()) is None
+    assert "no targets in the test split" in data.prepared.notes[0]
     assert decoded(data_of(preset=preset, source_column="en")) == [("dog", "Hund")]
     assert decoded(data_of(hub=str(folder), source_column="de", target_column="en")) == [("Hund", "dog")]
 
