@@ -2,15 +2,21 @@
 
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from nlp_lstm.data.staging import staged_folder
 from nlp_lstm.errors import UserError
+
+_log = logging.getLogger(__name__)
+
+_SECONDS_OF_SILENT_WAITING = 5
 
 
 def cache_root() -> Path:
@@ -26,7 +32,7 @@ def cached_folder(kind: str, key: object, build: Callable[[Path], None]) -> Path
         return folder
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_suffix(".lock")):
+        with _acquire(FileLock(folder.with_suffix(".lock")), folder):
             if not folder.is_dir():
                 with staged_folder(folder) as staging:
                     build(staging)
@@ -35,6 +41,14 @@ def cached_folder(kind: str, key: object, build: Callable[[Path], None]) -> Path
             f"Cannot write to the cache in {cache_root()}: {error}. Set NLP_LSTM_CACHE to another folder."
         ) from error
     return folder
+
+
+def _acquire(lock: FileLock, folder: Path) -> AbstractContextManager[object]:
+    try:
+        return lock.acquire(timeout=_SECONDS_OF_SILENT_WAITING)
+    except Timeout:
+        _log.info("Waiting for another process to prepare %s.", folder)
+        return lock.acquire()
 
 
 def file_digest(path: Path) -> str:

@@ -38,16 +38,18 @@ class EvaluationSentences(EvaluationBuckets):
 
 def _line_bounds(stream: TokenStream, line_end: int) -> np.ndarray:
     """Where each line or piece of a line starts, and where the last one ends."""
-    ends = [
-        np.flatnonzero(stream.tokens[first : first + _SCAN_TOKENS] == line_end) + first + 1
-        for first in range(0, len(stream), _SCAN_TOKENS)
+    before_last = stream.tokens[:-1]
+    starts = [
+        np.flatnonzero(before_last[first : first + _SCAN_TOKENS] == line_end) + first + 1
+        for first in range(0, len(before_last), _SCAN_TOKENS)
     ]
-    bounds = np.unique(np.concatenate([np.array([0, len(stream)]), *ends]))
+    bounds = np.concatenate([np.array([0]), *starts, np.array([len(stream)])])
     cuts = [
-        np.arange(bounds[line], bounds[line + 1], MAX_LINE_TOKENS)
+        cut
         for line in np.flatnonzero(np.diff(bounds) > MAX_LINE_TOKENS)
+        for cut in range(bounds[line] + MAX_LINE_TOKENS, bounds[line + 1], MAX_LINE_TOKENS)
     ]
-    return np.unique(np.concatenate([bounds, *cuts]))
+    return np.insert(bounds, np.searchsorted(bounds, cuts), cuts)
 
 
 def _pack(stream: TokenStream, bounds: np.ndarray, lines: np.ndarray, shard: Shard) -> Batch:

@@ -51,8 +51,14 @@ class RunFolder:
 
     def append_history(self, record: Mapping[str, float]) -> int:
         """Returns the new size of the file."""
-        with _writing(self.history), self.history.open("ab") as file:
-            file.write(f"{json.dumps(record)}\n".encode())
+        with _writing(self.history), self.history.open("ab", buffering=0) as file:
+            size, line = file.tell(), f"{json.dumps(record)}\n".encode()
+            try:
+                while line:
+                    line = line[file.write(line) :]
+            except OSError:
+                file.truncate(size)  # A full disk must not leave half a line.
+                raise
             return file.tell()
 
     def rewind_history(self, size: int) -> None:
