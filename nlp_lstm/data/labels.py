@@ -28,7 +28,7 @@ class Labels:
             names = json.loads(path.read_text(encoding="utf-8"))
         except (OSError, ValueError) as error:
             raise UserError(f"{path} is missing or damaged: {error}") from error
-        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        if not (isinstance(names, list) and names and all(isinstance(name, str) for name in names)):
             raise UserError(f"{path} is damaged: it must hold a list of names.")
         return cls(names)
 
