@@ -4,7 +4,6 @@ import json
 from importlib import import_module
 from pathlib import Path
 
-import safetensors.torch
 import torch
 
 from nlp_lstm.data.staging import staged_folder
@@ -13,10 +12,10 @@ from nlp_lstm.tasks.base import Task
 from nlp_lstm.tasks.saved import (
     CONFIG_FILE,
     FORMAT_VERSION,
-    WEIGHTS_FILE,
+    changed_assets,
     load_weights,
-    own_weights,
     read_config,
+    write_weights,
 )
 
 # A folder can name only these. Each is imported when it is needed.
@@ -39,12 +38,7 @@ def save(model: Task, folder: Path) -> None:
             "settings": model.save_assets(staging),
         }
         (staging / CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
-        # Copies, because safetensors refuses views of one buffer, which is how cuDNN keeps its weights.
-        weights = {
-            name: tensor.to("cpu", copy=True).contiguous() for name, tensor in own_weights(model).items()
-        }
-        # `save_file` would ignore the umask, and hide a full disk in an error type of its own.
-        (staging / WEIGHTS_FILE).write_bytes(safetensors.torch.save(weights))
+        write_weights(model, staging)
 
 
 def load(folder: Path, device: str | torch.device = "cpu") -> Task:
@@ -60,9 +54,13 @@ def load(folder: Path, device: str | torch.device = "cpu") -> Task:
         # Initial weights must not use up the caller's random numbers.
         with torch.random.fork_rng(devices=[]):
             model = task.from_assets(folder, config["settings"])
-    except (KeyError, TypeError, ValueError) as error:
+        load_weights(model, folder)
+    except (ArithmeticError, KeyError, TypeError, ValueError) as error:
+        # An edit that does no harm, such as a renamed label, is allowed. Only now is one looked for.
+        for path in changed_assets(folder):
+            if str(path) not in str(error):
+                raise UserError(f"{path} is not the file that was saved with this model: {error}") from error
         if str(folder) in str(error) and isinstance(error, UserError):  # It already names a file.
             raise
         raise UserError(f"{folder / CONFIG_FILE} has a missing or impossible setting: {error}") from error
-    load_weights(model, folder)
     return model.to(device).eval()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby, islice, tee
 from pathlib import Path
 
 from nlp_lstm.data.text_files import read_text, split_lines
@@ -37,7 +37,8 @@ def read_conll(
 
     Unless it is to be `tagged`, the file needs no tags, and those in the result mean nothing.
     """
-    blocks = _read_blocks(path, encoding)
+    later = _read_blocks(path, encoding)
+    blocks = list(islice(later, 10))  # These show the format.
     if not blocks:
         raise UserError(f"{path} holds no sentences.")
     first_line, first = blocks[0][0]
@@ -47,11 +48,11 @@ def read_conll(
             f"{path}, line {first_line}: there is only one column. Each line needs a token and its tag, with "
             "a tab or spaces between them."
         )
-    numbered = width > 2 and all(re.fullmatch(r"[01]([-.]\d+)?", block[0][1][0]) for block in blocks[:10])
+    numbered = width > 2 and all(re.fullmatch(r"[01]([-.]\d+)?", block[0][1][0]) for block in blocks)
     conllu = numbered and width == len(_CONLLU_COLUMNS)
     names: Sequence[str] = _CONLLU_COLUMNS if conllu else ()
     # A header is told from a word by its tag, which nothing else has.
-    if _HEADER_NAMES & {name.lower() for name in first[:-1]} and _is_unique_tag(first[-1], blocks):
+    if _HEADER_NAMES & {name.lower() for name in first[:-1]} and _is_unique_tag(first[-1], path, encoding):
         names = [name.lower() for name in blocks[0].pop(0)[1]]
     usual_word = next((index for index, name in enumerate(names) if name in _HEADER_NAMES), int(numbered))
     word = _find_column(path, "data.text_column", word_column, usual_word, names, width)
@@ -59,7 +60,7 @@ def read_conll(
     # In CoNLL-U an underscore means that the column was not annotated, or that a word has no features.
     no_tag = ("", "_") if conllu and _CONLLU_COLUMNS[tag] != "feats" else ("",)
 
-    for block in blocks:
+    for block in chain(blocks, later):
         rows = [row for row in block if not (numbered and _NOT_A_WORD.fullmatch(row[1][0]))]
         for line, fields in rows:
             if len(fields) != width:
@@ -79,10 +80,11 @@ def read_conll(
             yield TaggedSentence(words, tags, str(path), [line for line, _ in rows])
 
 
-def _read_blocks(path: Path, encoding: str) -> list[list[tuple[int, list[str]]]]:
+def _read_blocks(path: Path, encoding: str) -> Iterator[list[tuple[int, list[str]]]]:
     """Each sentence's line numbers and fields, without comments and document marks."""
-    lines = list(enumerate(split_lines(read_text(path, encoding)), 1))
-    usual = next((text for _, text in lines if not _is_break(text) and not text.startswith("#")), "")
+    lines, ahead = tee(enumerate(split_lines(read_text(path, encoding)), 1))
+    usual = next((text for _, text in ahead if not _is_break(text) and not text.startswith("#")), "")
+    del ahead  # It would keep every line in memory.
     tabbed = "\t" in usual.strip()
 
     def split(text: str) -> list[str]:
@@ -98,23 +100,21 @@ def _read_blocks(path: Path, encoding: str) -> list[list[tuple[int, list[str]]]]
         misshapen = len(split(text)) != len(split(usual)) or (tabbed and "\t" not in text)
         return " = " in text or (text[1:2] in ("", " ") and misshapen)
 
-    blocks = []
     for is_break, group in groupby(lines, lambda line: _is_break(line[1])):
         block: list[tuple[int, list[str]]] = []
         for number, text in () if is_break else group:
             if block or not is_comment(text):
                 block.append((number, split(text)))
         if block:
-            blocks.append(block)
-    return blocks
+            yield block
 
 
 def _is_break(text: str) -> bool:
     return not text.strip() or text.startswith(_DOCUMENT_START)
 
 
-def _is_unique_tag(tag: str, blocks: list[list[tuple[int, list[str]]]]) -> bool:
-    return sum(fields[-1] == tag for block in blocks for _, fields in block) == 1
+def _is_unique_tag(tag: str, path: Path, encoding: str) -> bool:
+    return sum(fields[-1] == tag for block in _read_blocks(path, encoding) for _, fields in block) == 1
 
 
 def _find_column(

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
-from nlp_lstm.checks import check_choice
+from nlp_lstm.checks import check_choice, check_integer
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
 from nlp_lstm.data.buckets import EvaluationBuckets, map_in_buckets
 from nlp_lstm.data.labelled_sources import Columns, LabelledFiles, read_texts
@@ -82,6 +82,8 @@ class Classifier(Task):
         orthogonal: bool = True,
     ) -> None:
         super().__init__()
+        if max_tokens is not None:
+            check_integer("max_tokens", max_tokens)
         self.tokenizer, self.labels, self.settings, self.max_tokens = tokenizer, labels, settings, max_tokens
         self._trained_columns = columns
         self._columns = Columns(trained=columns)

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
+from tiny_models import classifier, language_model, tagger, tokenizer, translator
 
 from nlp_lstm import model_folder
 from nlp_lstm.errors import UserError
@@ -59,15 +60,38 @@ def test_other_folders_are_never_replaced(model, tmp_path):
         model_folder.save(model, tmp_path)
 
 
-@pytest.mark.parametrize("name", FILES)
-def test_a_cut_or_missing_file_is_named(folder, name):
-    path = folder / name
-    path.write_bytes(path.read_bytes()[:-20])
-    with pytest.raises(UserError, match=name):
+@pytest.mark.parametrize(
+    "build", [language_model, lambda: classifier(class_evidence=True), tagger, translator]
+)
+def test_a_cut_missing_or_foreign_file_is_named(build, tmp_path):
+    folder = tmp_path / "model"
+    model_folder.save(build(), folder)
+    tokenizer("whitespace").save(tmp_path / "other.json")
+    for path in list(folder.iterdir()):
+        whole = path.read_bytes()
+        for content in (whole[:-20], b"", b"[]", b'["O"]', (tmp_path / "other.json").read_bytes(), None):
+            path.unlink() if content is None else path.write_bytes(content)
+            with pytest.raises(UserError) as refusal:
+                model_folder.load(folder)
+            assert str(refusal.value).startswith(str(path))
+        path.write_bytes(whole)
+
+
+def test_one_changed_bit_of_the_weights_is_noticed(folder):
+    content = bytearray((folder / "model.safetensors").read_bytes())
+    content[-32] ^= 1
+    (folder / "model.safetensors").write_bytes(content)
+    with pytest.raises(UserError, match=r"model\.safetensors is damaged"):
         model_folder.load(folder)
-    path.unlink()
-    with pytest.raises(UserError, match=name):
-        model_folder.load(folder)
+
+
+def test_labels_can_be_renamed_and_weights_written_by_other_programs(tmp_path):
+    model_folder.save(classifier(), tmp_path)
+    (tmp_path / "labels.json").write_text('["a", "b", "c"]')
+    assert model_folder.load(tmp_path).labels.names == ["a", "b", "c"]
+    doubled = {name: 2 * tensor for name, tensor in load_file(tmp_path / "model.safetensors").items()}
+    save_file(doubled, tmp_path / "model.safetensors")
+    assert torch.equal(model_folder.load(tmp_path).output.bias, doubled["output.bias"])
 
 
 @pytest.mark.parametrize(

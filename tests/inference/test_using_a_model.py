@@ -4,10 +4,16 @@ import io
 import json
 import subprocess
 import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import torch
+from tiny_models import TEXT, classifier, language_model, tagger, translator
 
 import nlp_lstm
+from nlp_lstm import model_folder
 from nlp_lstm.cli.main import main
 from nlp_lstm.data.batch import Shard
 from nlp_lstm.errors import UserError
@@ -45,6 +51,67 @@ def test_predict_does_not_read_far_ahead(folder):
     lines = iter(["the cat"] * 1000)
     next(nlp_lstm.load(folder).predict_lazily(lines, batch_size=1))
     assert len(list(lines)) == 999
+
+
+@pytest.mark.parametrize(
+    ("build", "name", "header"),
+    [
+        (language_model, "in.txt", ""),
+        (classifier, "in.tsv", "text\tlabel\n"),
+        (translator, "in.csv", "source\n"),
+        (tagger, "in.conll", "word\ttag\n\n"),
+    ],
+)
+def test_a_file_to_predict_is_never_held_whole(build, name, header, tmp_path):
+    model_folder.save(build(), tmp_path / "model")
+    model, path, count = nlp_lstm.load(tmp_path / "model"), tmp_path / name, 4000
+    path.write_text(header + ("x" * 1000 + "\tO\n" + "\n" * name.endswith(".conll")) * count)
+    tracemalloc.start()
+    try:
+        assert sum(1 for _ in model.read_inputs(path)) == count
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 3
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("build", [language_model, classifier, tagger, translator])
+def test_threads_share_a_model(build, tmp_path):
+    model_folder.save(build(bidirectional=False), tmp_path / "model")
+    model, words = nlp_lstm.load(tmp_path / "model"), TEXT.split()
+
+    def work(number):
+        texts = [" ".join(words[start : start + number + 1]) for start in range(number % 5 + 1)]
+        if model.task.name == "seq2seq":
+            return model.predict(texts, beam_size=number % 3 + 1, max_length=5)
+        drawn = model.generate(texts[0], max_tokens=20, seed=number) if model.task.name == "lm" else None
+        return model.predict(texts), model.stream().feed(texts[0]), drawn
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            together = list(threads.map(work, range(16)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert together == [work(number) for number in range(16)]
+
+
+def test_tf32_stays_off_until_the_last_thread_has_finished(model, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    entered, released = threading.Event(), threading.Event()
+
+    def later():
+        with model.evaluating():
+            entered.set()
+            released.wait()
+            return torch.backends.cudnn.allow_tf32
+
+    with ThreadPoolExecutor(1) as thread:
+        with model.eval().evaluating():
+            inside = thread.submit(later)
+            entered.wait()
+        released.set()
+        assert (inside.result(), torch.backends.cudnn.allow_tf32) == (False, True)
 
 
 def test_generate_matches_python(run, folder):
