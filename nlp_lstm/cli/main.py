@@ -1,11 +1,13 @@
 """The `nlp-lstm` command. Nothing here imports torch before the arguments have been accepted."""
 
 import argparse
+import gc
 import io
 import json
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import nlp_lstm
@@ -33,7 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Pipes and files get UTF-8 in any locale, and each result as soon as it is ready.
         sys.stdout.reconfigure(encoding="utf-8", line_buffering=True)
     try:
-        model = nlp_lstm.load(options.pop("model"), options.pop("device"))
+        with _uncollected() if arguments is None else nullcontext():
+            model = nlp_lstm.load(options.pop("model"), options.pop("device"))
         if columns := {
             role: options.pop(role) for role in ("text_column", "label_column") if role in options
         }:
@@ -49,6 +52,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """What the block makes lasts as long as the process, so the garbage collector need never go through it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _generate(model: "Model", **options: Any) -> None:
@@ -126,7 +140,9 @@ def _parser() -> argparse.ArgumentParser:
 
     export = add_command("export", _export, "write the model as ONNX, and check it in ONNX Runtime")
     export.add_argument("out", metavar="OUT", help="a new folder, or an earlier export to replace")
-    export.add_argument("--int8", action="store_true", help="8-bit weights: a quarter of the size, less exact")
+    export.add_argument(
+        "--int8", action="store_true", help="8-bit weights: a quarter of the size, less exact"
+    )
 
     for command in (predict, evaluate):
         command.add_argument("--batch-size", type=int, metavar="N", help="affects only speed and memory")

@@ -1,8 +1,13 @@
-"""Draw tokens one at a time from any step function."""
+"""Draw tokens one at a time from any step function.
 
+The arithmetic is NumPy's, whose calls cost a fraction of torch's on one row of logits.
+"""
+
+import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,11 +15,14 @@ from nlp_lstm.checks import check_integer, check_number
 from nlp_lstm.decoding.step import DecoderState, StepFunction
 from nlp_lstm.errors import UserError
 
+# From fp32 logits [V] to a token.
+Picker = Callable[[np.ndarray], int]
 # From logits [B, V] to tokens [B].
 Chooser = Callable[[Tensor], Tensor]
 
-# A nucleus is usually this small, and finding so few is much quicker than sorting a vocabulary.
-_LIKELY_NUCLEUS = 256
+# A running sum is slow, so from many entries a block of this many is drawn first.
+_BLOCK = 256
+_SMALLEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -34,14 +42,16 @@ class Sampling:
         if self.seed is not None:
             check_integer("seed", self.seed, 0)
 
+    def picker(self) -> Picker:
+        # A generator of our own leaves the global ones alone, and draws the same for every device.
+        generator = random.Random(self.seed)
+        return lambda logits: _pick(logits, self, generator)
+
     def chooser(self) -> Chooser:
-        # A generator of our own leaves the global one alone; on the CPU it draws the same for every device.
-        generator = torch.Generator()
-        if self.seed is None:
-            generator.seed()
-        else:
-            generator.manual_seed(self.seed % 2**64)
-        return lambda logits: _choose(logits.float(), self, generator)
+        pick = self.picker()
+        return lambda logits: torch.tensor(
+            [pick(row) for row in logits.float().numpy(force=True)], device=logits.device
+        )
 
 
 def sample(step: StepFunction, tokens: Tensor, state: DecoderState, choose: Chooser) -> Iterator[Tensor]:
@@ -52,30 +62,36 @@ def sample(step: StepFunction, tokens: Tensor, state: DecoderState, choose: Choo
         yield tokens
 
 
-def _choose(logits: Tensor, sampling: Sampling, generator: torch.Generator) -> Tensor:
-    limits = torch.finfo(logits.dtype)
-    if sampling.temperature < limits.tiny:
-        return logits.argmax(-1)
-    candidates = None
-    if 0 < sampling.top_k < logits.shape[-1]:
-        logits, candidates = logits.topk(sampling.top_k)
-    # Shifted first, so that a tiny temperature cannot overflow.
-    weights = (logits - logits.amax(-1, keepdim=True)).div_(min(sampling.temperature, limits.max)).exp_()
+def _pick(logits: np.ndarray, sampling: Sampling, generator: random.Random) -> int:
+    best = logits.argmax()
+    if sampling.temperature < _SMALLEST:
+        return int(best)
+    peak, candidates = logits[best], None
+    if 0 < sampling.top_k < len(logits):
+        candidates = _largest(logits, sampling.top_k)
+        logits = logits[candidates]
+    # Shifted first, so that a tiny temperature can only take an entry to a weight of zero.
+    weights = logits - peak
+    with np.errstate(over="ignore"):
+        weights /= min(sampling.temperature, _LARGEST)
+    np.exp(weights, out=weights)
     if sampling.top_p < 1:
-        weights, kept = _nucleus(weights, sampling.top_p)
-        candidates = kept if candidates is None else candidates.gather(-1, kept)
-    # One random number for a row, where `torch.multinomial` draws one for every entry. It lies in (0, 1], so
-    # it never lands on an entry of weight zero.
-    cumulative = weights.cumsum(-1)
-    point = 1 - torch.rand(len(weights), 1, generator=generator)
-    choice = torch.searchsorted(cumulative, point.to(weights.device) * cumulative[:, -1:])
-    return (choice if candidates is None else candidates.gather(-1, choice)).squeeze(-1)
+        held = np.sort(weights)[::-1].cumsum(dtype=np.float64)
+        kept = _largest(weights, 1 + int(held[:-1].searchsorted(sampling.top_p * held[-1], "right")))
+        weights, candidates = weights[kept], kept if candidates is None else candidates[kept]
+    choice = _draw(weights, generator)
+    return choice if candidates is None else int(candidates[choice])
 
 
-def _nucleus(weights: Tensor, share: float) -> tuple[Tensor, Tensor]:
-    """The fewest entries that hold `share` of each row's weight: their weights, zero-padded, and places."""
-    needed = share * weights.sum(-1, keepdim=True)
-    largest, places = weights.topk(min(_LIKELY_NUCLEUS, weights.shape[-1]))
-    if (largest.sum(-1, keepdim=True) < needed).any():
-        largest, places = weights.sort(descending=True)
-    return largest.masked_fill(largest.cumsum(-1) - largest > needed, 0), places
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    """Their places, in order, as the order that a partition leaves depends on the processor."""
+    return np.sort(values.argpartition(-count)[-count:])
+
+
+def _draw(weights: np.ndarray, generator: random.Random) -> int:
+    if len(weights) > 4 * _BLOCK:
+        start = _BLOCK * _draw(np.add.reduceat(weights, np.arange(0, len(weights), _BLOCK)), generator)
+        return start + _draw(weights[start : start + _BLOCK], generator)
+    # The point lies in (0, 1] of the way, so it never lands on an entry of weight zero.
+    cumulative = np.add.accumulate(weights, dtype=np.float64)
+    return int(cumulative.searchsorted((1 - generator.random()) * cumulative[-1]))

@@ -73,3 +73,17 @@ def test_tokens_and_state_are_fed_back():
 def test_impossible_settings(options):
     with pytest.raises(UserError):
         Sampling(**options)
+
+
+def test_a_large_vocabulary_is_drawn_from_in_blocks():
+    probabilities = torch.zeros(3000)
+    probabilities[[0, 255, 256, 2999]] = torch.tensor([0.1, 0.4, 0.2, 0.3])
+    found = draw(Sampling(seed=0), probabilities, rows=5000).bincount(minlength=3000) / 5000
+    torch.testing.assert_close(found, probabilities, atol=0.03, rtol=0)
+    assert torch.equal(found == 0, probabilities == 0)
+
+
+@pytest.mark.parametrize("size", [6, 3000])
+@pytest.mark.parametrize("options", [{}, {"top_k": 3}, {"top_p": 0.5}])
+def test_a_diverged_model_still_gives_a_token(size, options):
+    assert 0 <= draw(Sampling(**options), torch.full((size,), math.nan), rows=1) < size
