@@ -109,7 +109,7 @@ def _draw_map(axes: Axes, bar: Axes, heat_map: HeatMap, below: bool, above: bool
 
     columns = [_readable(label) for label in heat_map.columns] if below or above else []
     axes.set_xticks(range(len(columns)), columns)
-    axes.tick_params("x", labelrotation=90 * (max(map(len, columns), default=0) > 1))
+    axes.tick_params("x", labelrotation=90 * (max(map(len, columns), default=0) > 2))
     axes.tick_params(length=0, labelbottom=below, labeltop=above)
     band = len(values) / max(1, len(heat_map.rows))
     centres = (np.arange(len(heat_map.rows)) + 0.5) * band - 0.5

@@ -3,7 +3,6 @@
 import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -130,18 +129,15 @@ def test_each_run_gets_its_own_dated_folder(train_command, tiny_lm, tmp_path, mo
     assert len(list(tmp_path.glob("runs/*/metrics.json"))) == 2
 
 
-def test_a_run_is_quiet_and_its_closing_command_works(tiny_lm, tiny_corpus, tmp_path):
+def test_a_run_is_quiet_and_its_closing_command_works(train_command, tiny_lm, tiny_corpus, tmp_path, capsys):
     text = shutil.copy(tiny_corpus / "train.txt", tmp_path / "l'été [1].txt")
-    arguments = [*tiny_lm, f"data.train={text}", f"run_dir={tmp_path / 'my run'}", "logger=wandb"]
-    options = {"cwd": ROOT, "stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "check": True}
-    run = subprocess.run([sys.executable, "train.py", *arguments], **options)
-    assert [
-        line for line in run.stderr.splitlines() if not line.startswith(("Training ", "  network.", "Epoch "))
-    ] == []
-    assert "test/perplexity" in run.stdout
+    assert train_command(*tiny_lm, f"data.train={text}", f"run_dir={tmp_path / 'my run'}") == 0
+    run = capsys.readouterr()
+    assert all(line.startswith(("Training ", "  network.", "Epoch ")) for line in run.err.splitlines())
+    assert "test/perplexity" in run.out
 
-    command = shlex.split(run.stdout.splitlines()[-1])
-    assert subprocess.run(command, **options).stdout.startswith("The")
+    command = shlex.split(run.out.splitlines()[-1])
+    assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.startswith("The")
 
 
 def test_a_preset_of_another_task_is_refused(train_command, capsys):

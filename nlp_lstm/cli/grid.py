@@ -93,10 +93,12 @@ def _run(job: _Job, conf: Path | None) -> bool:
     if (job.config.trainer.devices, job.config.trainer.strategy) != (1, "auto"):
         return _run_apart([*job.arguments, *grouping], conf)
     try:
-        training_run.train(compose([*job.arguments, *grouping], conf))
+        outcome = training_run.train(compose([*job.arguments, *grouping], conf))
     except UserError as error:
         print(f"error: {error}", file=sys.stderr)
         return False
+    assert outcome is not None
+    outcome.honour_signal()
     return True
 
 

@@ -18,7 +18,7 @@ def report(outcome: Outcome) -> None:
     if scored in splits and (breakdown := outcome.model.breakdown(splits[scored])) is not None:
         parts.append(f"On the {scored} split:\n{breakdown}")
     if (showcase := outcome.model.showcase()) is not None:
-        parts.append(showcase)
+        parts.append(f"A sample:\n{showcase}")
 
     path, model = outcome.folder.path, str(outcome.folder.model)
     advice = [

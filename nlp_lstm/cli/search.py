@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from optuna.trial import FrozenTrial, TrialState
 
 from nlp_lstm.cli import training_run
@@ -31,7 +31,7 @@ _FAILURES_IN_A_ROW = 3
 # The test split stays unseen until the best settings are trained again.
 _TRIAL_SETTINGS = ("resume=true", "trainer.limit_test_batches=0", "trainer.enable_model_summary=false")
 # These may differ between the processes that share a search.
-_INCIDENTAL = ("logger", "trainer.enable_progress_bar", "trainer.log_every_n_steps", "checkpoint.")
+_INCIDENTAL = ("run_dir", "resume", "logger.", "checkpoint.", "trainer.enable_", "trainer.log_every_n_steps")
 
 
 class Search:
@@ -72,7 +72,7 @@ class Search:
             raise UserError("Nothing is left to search. Give a setting several values, as in cell=lstm,gru.")
 
         identity: dict[str, Any] = {
-            **dict(each.partition("=")[::2] for each in self._fixed if not each.startswith(_INCIDENTAL)),
+            **_deciding_settings(config),
             **{key: repr(values) for key, values in self._space.items()},
             **{f"the {name}": digest for name, digest in data.fingerprint().items()},
         }
@@ -108,7 +108,7 @@ class Search:
         values = [f"{key}={value}" for key, value in self._study.values(trial).items()]
         folder = RunFolder(self._study.trial_folder(trial.number))
         _say(f"Trial {trial.number}: {' '.join(values)}")
-        pruned = False
+        pruned, outcome = False, None
 
         def is_hopeless(scores: Sequence[float]) -> bool:
             nonlocal pruned
@@ -132,6 +132,8 @@ class Search:
             trial.set_user_attr("seconds", outcome.metrics["train/seconds"])
             self._study.finish(trial, *((TrialState.PRUNED,) if pruned else (TrialState.COMPLETE, score)))
         shutil.rmtree(folder.checkpoint.parent, ignore_errors=True)
+        if outcome is not None:
+            outcome.honour_signal()
 
     def report(self) -> None:
         def rank(trial: FrozenTrial) -> tuple[bool, float]:
@@ -162,6 +164,17 @@ class Search:
                 f"To train it again and test it:\n  {shlex.join(command)}"
             )
         )
+
+
+def _deciding_settings(config: DictConfig) -> dict[str, str]:
+    """Resolved, so that an edited recipe makes another search, as another argument does."""
+    flat = {}
+    for group, settings in training_run.plain(config).items():
+        is_group = isinstance(settings, dict)
+        flat |= (
+            {f"{group}.{key}": value for key, value in settings.items()} if is_group else {group: settings}
+        )
+    return {key: repr(value) for key, value in flat.items() if not key.startswith(_INCIDENTAL)}
 
 
 def _key(argument: str) -> str:

@@ -51,7 +51,7 @@ def _values(key: str, argument: str, parser: OverridesParser) -> Values | None:
         paths = [typed] if key == "run_dir" or os.path.lexists(typed) else split_paths(typed)
         return list(dict.fromkeys(paths)) if len(paths) > 1 else None
     try:
-        override = parser.parse_override(quoted(argument))
+        (override,) = parser.parse_overrides([quoted(argument)])
         if not override.is_sweep_override():
             return None
         if not isinstance(sweep := override.value(), IntervalSweep):

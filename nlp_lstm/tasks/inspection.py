@@ -46,6 +46,7 @@ def gate_maps(
     _, _, traces = stack.trace(rows.flatten(0, -2))
     cell = stack.step.cell
     state = "cell" if cell.has_cell_state else "hidden"
+    gates = cell.gates if len(cell.gates) > 1 else ()  # A plain RNN's only one is its state.
     bands = ("forward", "backward") if stack.bidirectional else ()
     maps = []
     for layer, trace in enumerate(traces, 1):
@@ -53,7 +54,7 @@ def gate_maps(
         by_direction = trace[cell.keep_gate or state].mean(0).view(max(1, len(bands)), -1)
         offsets = torch.arange(len(by_direction))[:, None] * by_direction.shape[1]
         order = (by_direction.cpu().argsort(descending=True) + offsets).flatten()
-        for name in [*(gate for gate in cell.gates if gate in trace and gate != state), state]:
+        for name in [*gates, state]:
             title = _TITLES.get(name, f"{name} gate") + (f", layer {layer}" if len(traces) > 1 else "")
             values = trace[name].cpu()[slice(len(labels)) if steps is None else steps].T[order]
             maps.append(

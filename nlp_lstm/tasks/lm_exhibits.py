@@ -35,9 +35,9 @@ def inspect(model: "LanguageModel", text: str) -> Picture:
         # The steps at which the drawn tokens were read. Each was predicted at the step before.
         places = torch.arange(len(labels))
         steps = len(ids) - places if direction else 1 + places
-        chances = network.logits(features[steps - 1, 0]).softmax(1).cpu()[places, ids[: len(labels)]]
+        losses = -network.logits(features[steps - 1, 0]).log_softmax(1).cpu()[places, ids[: len(labels)]]
         own = [
-            HeatMap("probability of each token", chances[None], "share", labels),
+            HeatMap("loss on each token", losses[None], "weight", labels),
             *gate_maps(stack, embedded[0], labels, steps),
         ]
         way = f"{'backward' if direction else 'forward'}: " if two_way else ""

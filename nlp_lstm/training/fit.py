@@ -38,6 +38,13 @@ class Outcome:
     model: Task
     metrics: dict[str, float]
     hints: list[Hint]
+    # A signal that came too late to stop this run, or 0.
+    late_signal: int
+
+    def honour_signal(self) -> None:
+        """For a caller that would go on to another run."""
+        if self.late_signal:
+            raise Interrupted(self.late_signal)
 
 
 def fit(
@@ -109,7 +116,7 @@ def fit(
     if supervisor.recorder is None:
         return None
     hints = [hint for logger in supervisor.recorder.loggers for hint in logger.hints()]
-    return Outcome(supervisor.recorder.folder, task.eval(), supervisor.metrics, hints)
+    return Outcome(supervisor.recorder.folder, task.eval(), supervisor.metrics, hints, signals.received)
 
 
 def _check_feasible(settings: RunSettings, data: TaskDataModule) -> None:
