@@ -12,10 +12,9 @@ from nlp_lstm.checks import check_integer, check_number
 from nlp_lstm.decoding.sampling import Chooser
 from nlp_lstm.decoding.step import DecoderState, StepFunction
 from nlp_lstm.errors import UserError
+from nlp_lstm.kernels.softmax_loss import log_normalizers
 
 WIDEST_BEAM = 1000
-# The best entries of a long row lie in its best blocks, and a maximum is far cheaper than `topk`.
-_BLOCK = 32
 
 
 @dataclass(frozen=True)
@@ -67,8 +66,7 @@ def beam_search(
     while len(owner):
         length = history.shape[1]
         logits, state = step(history[:, -1].to(device), state)
-        odds = logits.float().log_softmax(-1)
-        gains, tokens = _continuations(odds, history, last_step[owner] < length, end, search)
+        gains, tokens = _continuations(logits.float(), history, last_step[owner] < length, end, search)
 
         width = gains.shape[1]
         grid = scores.new_full((count, int(place.max()) + 1, width), -math.inf)
@@ -104,34 +102,26 @@ def beam_search(
 
 
 def _continuations(
-    odds: Tensor, history: Tensor, at_limit: Tensor, end: int, search: Search
+    logits: Tensor, history: Tensor, at_limit: Tensor, end: int, search: Search
 ) -> tuple[Tensor, Tensor]:
-    """Each row's likeliest allowed tokens, on the CPU: their log-probabilities, from `odds` [R, V], and ids."""
-    size = search.no_repeat_ngram
+    """The log-probabilities and ids of each row's likeliest allowed tokens, on the CPU. `logits` are used up."""
+    normalizers, size = log_normalizers(logits), search.no_repeat_ngram
     if 0 < size < history.shape[1]:
         grams = history[:, 1:].unfold(1, size, 1)  # [R, positions, size]
         repeats = (grams[..., :-1] == history[:, None, history.shape[1] - size + 1 :]).all(-1)
-        odds[repeats.nonzero()[:, 0], grams[..., -1][repeats]] = -math.inf
+        logits[repeats.nonzero()[:, 0], grams[..., -1][repeats]] = -math.inf
     if at_limit.any():
-        only_end = torch.full_like(odds[0], -math.inf)
+        only_end = torch.full_like(logits[0], -math.inf)
         only_end[end] = 0
-        odds[at_limit] += only_end
-    gains, tokens = _largest(odds, min(search.beam_size, odds.shape[1]))
-    return gains.cpu(), tokens.cpu()
+        logits[at_limit] += only_end
+    count = min(search.beam_size, logits.shape[1])
+    if logits.is_cpu:
+        from nlp_lstm.kernels.cpu.largest import largest  # It imports Numba, which a GPU can do without.
 
-
-def _largest(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """`values.topk(count)`."""
-    rows, width = values.shape
-    if width < 4 * count * _BLOCK or not values.is_cpu:
-        return values.topk(count)
-    whole = width - width % _BLOCK
-    # Strided blocks, so that the maximum runs across whole vectors.
-    blocks = values[:, :whole].unflatten(1, (_BLOCK, -1)).amax(1).topk(count, sorted=False).indices
-    columns = (blocks[:, :, None] + torch.arange(0, whole, whole // _BLOCK)).flatten(1)
-    columns = torch.cat([columns, torch.arange(whole, width).expand(rows, -1)], 1)
-    best, chosen = values.gather(1, columns).topk(count)
-    return best, columns.gather(1, chosen)
+        best, tokens = largest(logits, count)
+    else:
+        best, tokens = logits.topk(count)
+    return (best - normalizers[:, None]).cpu(), tokens.cpu()
 
 
 def sample_to_end(

@@ -43,6 +43,25 @@ def target_log_probabilities(hidden: Tensor, weight: Tensor, bias: Tensor | None
     return -_losses(hidden, weight, bias, targets, 0.0)
 
 
+@cache
+def _normalizer_program() -> Program:
+    logits = Buffer("logits", Scope.TOKEN).load()
+    peak = logits.row_max()
+    return Program(
+        stores("result", Scope.TOKEN, [peak + (logits - peak).exp().row_sum().log()], is_scalar=True)
+    )
+
+
+def log_normalizers(logits: Tensor) -> Tensor:
+    """`logits.logsumexp(1)` for fp32 [N, V], in one reading and without gradients."""
+    engine = usable_engine(logits)
+    if engine is None:
+        return logits.logsumexp(1)
+    tensors = {"logits": logits.contiguous(), "result": logits.new_empty(len(logits))}
+    engine.map_rows(_normalizer_program(), tensors, len(logits), 1, logits.shape[1])
+    return tensors["result"]
+
+
 def _chunks(hidden: Tensor, vocabulary: int) -> list[slice]:
     """Ranges of rows, of nearly equal size."""
     tokens = hidden.shape[0]

@@ -4,9 +4,10 @@ import math
 import pytest
 import torch
 
-from nlp_lstm.decoding.beam import Search, _largest, beam_search, sample_to_end
+from nlp_lstm.decoding.beam import Search, beam_search, sample_to_end
 from nlp_lstm.decoding.sampling import Sampling
 from nlp_lstm.errors import UserError
+from nlp_lstm.kernels.cpu.largest import largest
 
 END = 0
 
@@ -87,7 +88,7 @@ def test_a_model_that_gives_nan_still_answers():
 def test_the_quick_top_entries_are_the_real_ones(width):
     values = torch.randn(50, width, generator=torch.Generator().manual_seed(0))
     values[0, -3:] += 10
-    torch.testing.assert_close(_largest(values, 5), tuple(values.topk(5)))
+    torch.testing.assert_close(largest(values, 5), tuple(values.topk(5)))
 
 
 @pytest.mark.parametrize(

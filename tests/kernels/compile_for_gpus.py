@@ -8,6 +8,7 @@ from triton.compiler import ASTSource
 
 from nlp_lstm.kernels import engine
 from nlp_lstm.kernels.gpu import engine as gpu
+from nlp_lstm.kernels.softmax_loss import log_normalizers
 from nlp_lstm.nn import CELL_NAMES, AttentionDecoder, linear_cross_entropy, recurrent_layer
 
 POINTERS = {
@@ -55,6 +56,7 @@ for capability in GPUS:
         )
         rows = pack_sequence([torch.zeros(2, 8, dtype=dtype)])
         decoder(rows, rows).sum().backward()
+    log_normalizers(torch.zeros(3, 50))
     for vocabulary in (50, 5000):
         weight = torch.zeros(vocabulary, 8, requires_grad=True)
         linear_cross_entropy(torch.zeros(3, 8), weight, torch.zeros(vocabulary), torch.zeros(3).long(), 0.1)

@@ -19,7 +19,7 @@ def test_every_kernel_compiles_for_sm_80_and_sm_90():
     run = subprocess.run(
         [sys.executable, script], env=environment, stdout=subprocess.PIPE, text=True, check=True
     )
-    expected = {"sweep": 2 * len(CELL_NAMES), "map_rows": len(CELL_NAMES) + 4, "run_stages": 4}
+    expected = {"sweep": 2 * len(CELL_NAMES), "map_rows": len(CELL_NAMES) + 5, "run_stages": 4}
     assert Counter(run.stdout.splitlines()) == {
         f"sm_{gpu} {name}": count for gpu in (80, 90) for name, count in expected.items()
     }
