@@ -56,7 +56,7 @@ model:
   max_length: null # in tokens; null follows from the length of the source
 
 trainer:
-  max_epochs: 8
+  max_epochs: 6
 
 tuned:
   adamw: {lr: 3.0e-3, weight_decay: 0.1}
