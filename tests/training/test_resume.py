@@ -6,9 +6,9 @@ import signal
 import filelock
 import pytest
 import torch
-from signalling import signal_during
 
 from nlp_lstm.tasks.lm import LanguageModel
+from scripts.checks.events import signal_in_evaluation, signal_in_step
 
 # Every kind of state at once. An epoch is 7 batches, so its last accumulation window is short.
 RANDOM = [
@@ -29,23 +29,33 @@ RECIPES = {
 }
 
 
+@pytest.fixture
+def tiny_lm(tiny_lm):
+    return [*tiny_lm, "logger.plots=false"]
+
+
 @pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
 def test_a_run_stopped_at_every_step_equals_an_unbroken_one(train, recipe):
     unbroken = train(*recipe, name="unbroken")
     for step in range(1, unbroken.checkpoint["progress"]["step"] + 1):
-        with signal_during(1):
+        with signal_in_step(1):
             assert train(*recipe, "resume=true", exit_code=143).checkpoint["progress"]["step"] == step
     train(*recipe, "resume=true").assert_identical(unbroken)
+
+
+def test_drawing_pictures_changes_no_step(train):
+    recipe = [*RANDOM, "trainer.limit_train_batches=2"]
+    train(*recipe, "logger.plots=true").assert_identical(train(*recipe, name="plain"))
 
 
 def test_ctrl_c_in_a_validation_or_the_test_loses_nothing(train, capsys):
     recipe = RECIPES["adamw"]
     unbroken = train(*recipe, name="unbroken")
-    with signal_during(1, training=False, number=signal.SIGINT):
+    with signal_in_evaluation(signal.SIGINT):
         assert not train(*recipe, exit_code=130).series("val/loss")
     assert "resume=true" in capsys.readouterr().err
     train(*recipe, "resume=true").assert_identical(unbroken)
-    with signal_during(1, training=False):
+    with signal_in_evaluation():
         train(*recipe, "resume=true", exit_code=143)
     train(*recipe, "resume=true").assert_identical(unbroken)
 
@@ -89,7 +99,7 @@ def test_another_run_is_refused_with_the_difference_named(train, tiny_corpus, tm
     reordered = tmp_path / "reordered.txt"
     reordered.write_text("".join(sorted((tiny_corpus / "train.txt").read_text().splitlines(keepends=True))))
     for change, named in {
-        f"data.train={reordered}": "train",
+        f"data.train={reordered}": "the training data changed",
         "tokenizer=char": "the tokenizer changed",
         "model.hidden_size=8": "model.hidden_size was 16 and is now 8",
         "cell=gru": "model.cell was lstm and is now gru",

@@ -1,0 +1,1 @@
+"""Checks of distributed training, resuming, faults and scale. The tests run their quick forms."""
