@@ -11,14 +11,18 @@ from torch.nn.utils.rnn import PackedSequence
 from nlp_lstm.checks import check_integer
 from nlp_lstm.data.streams import EVALUATION_WINDOW
 from nlp_lstm.data.tokenizer import Tokenizer
+from nlp_lstm.decoding.sampling import Sampling
 from nlp_lstm.errors import UserError
 from nlp_lstm.inference.token_feed import TokenFeed
 from nlp_lstm.nn import target_log_probabilities
 from nlp_lstm.tasks.base import Record, State, Task
 from nlp_lstm.tasks.lm import LanguageModel, line_record
+from nlp_lstm.tasks.lm_generation import Prompt, continue_prompt
 from nlp_lstm.tasks.sentiment import Classifier
 
 Progress = TypeVar("Progress")
+# Of a language model's text, so that generated words are spaced to suit an open quotation.
+_KEPT_TOKENS = 256
 
 
 class Stream(ABC):
@@ -80,8 +84,8 @@ class _TokenStream(Stream, Generic[Progress]):
 
 @dataclass(frozen=True)
 class _Scored:
-    # It has been scored, but the state is from before it.
-    last_token: int
+    # All have been scored, but the state is from before the last.
+    latest: list[int]
     state: State = ()
     log_probability: float = 0.0
     count: int = 0
@@ -90,8 +94,26 @@ class _Scored:
 class LanguageStream(_TokenStream[_Scored]):
     def __init__(self, task: LanguageModel) -> None:
         require_one_way(task.settings.bidirectional)
-        super().__init__(task, task.tokenizer, _Scored(task.tokenizer.line_end))
+        super().__init__(task, task.tokenizer, _Scored([task.tokenizer.line_end]))
         self._task = task
+
+    def generate(
+        self,
+        *,
+        max_tokens: int = 200,
+        temperature: float = 0.8,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        seed: int | None = None,
+    ) -> str:
+        """New text to follow the text so far. The stream does not move on: `feed` it what you keep."""
+        task, feed, latest = self._task, self._feed, self._progress.latest
+        prompt = Prompt(
+            [*latest, *feed.rest()], feed.held[-1:].isspace(), len(latest) - 1, self._progress.state
+        )
+        sampling = Sampling(temperature, top_k, top_p, seed)
+        with self._evaluating():
+            return continue_prompt(task.network, task.tokenizer, prompt, max_tokens, sampling)
 
     def next_tokens(self, count: int = 10) -> list[Record]:
         """The likeliest tokens to follow the text so far, each with its `text`, `id` and `probability`."""
@@ -99,7 +121,7 @@ class LanguageStream(_TokenStream[_Scored]):
         network, tokenizer = self._task.network, self._task.tokenizer
         with self._evaluating():
             progress = self._read(self._progress, self._feed.rest())
-            features, _, _ = network(self._column([progress.last_token]), progress.state)
+            features, _, _ = network(self._column(progress.latest[-1:]), progress.state)
             chances, ids = network.logits(features[0, 0]).softmax(0).topk(min(count, len(tokenizer)))
         return [
             {"text": tokenizer.decode([index]), "id": index, "probability": chance}
@@ -110,13 +132,15 @@ class LanguageStream(_TokenStream[_Scored]):
         return torch.tensor(tokens, device=self._task.device)[:, None]
 
     def _advance(self, progress: _Scored, tokens: list[int]) -> _Scored:
-        network, column = self._task.network, self._column([progress.last_token, *tokens])
+        network, column = self._task.network, self._column([progress.latest[-1], *tokens])
         features, _, state = network(column[:-1], progress.state)
         scores = target_log_probabilities(
             features[:, 0], network.output_weight, network.output_bias, column[1:, 0]
         )
         total = progress.log_probability + float(scores.cpu().double().sum())
-        return _Scored(tokens[-1], state, total, progress.count + len(tokens))
+        return _Scored(
+            [*progress.latest, *tokens][-_KEPT_TOKENS:], state, total, progress.count + len(tokens)
+        )
 
     def _record(self, progress: _Scored, rest: list[int]) -> Record:
         ended = self._read(progress, [*rest, self._task.tokenizer.line_end])

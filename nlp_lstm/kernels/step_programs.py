@@ -80,6 +80,13 @@ def forward_program(step: Step, has_mask: bool, saves: bool) -> Program:
     return Program(outputs)
 
 
+@cache
+def normalizing_program() -> Program:
+    """A layer norm by itself."""
+    gain, bias = (Buffer(name, Scope.SHARED).load() for name in ("gain", "bias"))
+    return Program(stores("output", TOKEN, [_Norms()([Buffer("input", TOKEN).load()])[0] * gain + bias]))
+
+
 @dataclass(frozen=True)
 class Backward:
     # Runs in the time loop: from the "product" that carries the later step's gradient to the next "operand".

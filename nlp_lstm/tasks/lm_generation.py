@@ -1,59 +1,118 @@
 """Continue a prompt with a language model."""
 
 import math
-from itertools import islice
+from collections.abc import Callable
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nlp_lstm.checks import check_integer
 from nlp_lstm.data.streams import EVALUATION_WINDOW
 from nlp_lstm.data.tokenizer import Tokenizer
-from nlp_lstm.decoding.sampling import Chooser, Sampling, sample
+from nlp_lstm.decoding.sampling import Picker, Sampling
+from nlp_lstm.kernels.engine import engine_obstacle
 from nlp_lstm.tasks.base import State
-from nlp_lstm.tasks.lm_network import LanguageNetwork
+from nlp_lstm.tasks.lm_network import LanguageNetwork, Reader
 
 # The most tokens at a prompt's end that may turn out to be the start of one longer subword.
 _HEALED_TOKENS = 8
+
+# Reads one token, from a blank state if told so, and returns the next one's logits [V] for the caller to alter.
+Stepper = Callable[[int, bool], np.ndarray]
+
+
+class Prompt(NamedTuple):
+    tokens: list[int]
+    ends_in_space: bool
+    # How many of the tokens `state` has read already. At least one is left.
+    read: int = 0
+    state: State = ()
 
 
 def continue_text(
     network: LanguageNetwork, tokenizer: Tokenizer, prompt: str, max_tokens: int, sampling: Sampling
 ) -> str:
     """The text of `max_tokens` more tokens, to be put straight after `prompt`."""
-    check_integer("max-tokens", max_tokens, 0)
-    # A two-way model was trained on single lines, so it starts each one afresh.
-    by_line = len(network.readers) > 1
-    typed = [tokenizer.line_end, *tokenizer.encode(prompt.rpartition("\n")[2] if by_line else prompt)]
-    choose = sampling.chooser()
+    text = prompt.rpartition("\n")[2] if _by_line(network) else prompt
+    typed = Prompt([tokenizer.line_end, *tokenizer.encode(text)], prompt[-1:].isspace())
+    return continue_prompt(network, tokenizer, typed, max_tokens, sampling)
 
-    settled = max(0, len(typed) - _HEALED_TOKENS - 1)
-    state = _read(network, typed[:settled], ())
+
+def _by_line(network: LanguageNetwork) -> bool:
+    """A two-way model was trained on single lines, so it starts each one afresh."""
+    return len(network.readers) > 1
+
+
+def continue_prompt(
+    network: LanguageNetwork, tokenizer: Tokenizer, prompt: Prompt, max_tokens: int, sampling: Sampling
+) -> str:
+    check_integer("max-tokens", max_tokens, 0)
+    typed, by_line, pick = prompt.tokens, _by_line(network), sampling.picker()
+    settled = max(prompt.read, len(typed) - _HEALED_TOKENS - 1)
+    state = _read(network, typed[prompt.read : settled], prompt.state)
     tail = typed[settled:]
     if tokenizer.kind == "bpe" and len(tail) > 1 and max_tokens:
-        tail = _heal(network, tokenizer, tail, state, choose)
+        tail = _heal(network, tokenizer, tail, state, pick)
         max_tokens -= tail != typed[settled:]  # Text was added, which counts as one of the new tokens.
-    state = _read(network, tail[:-1], state)
+    step = stepper(network, _read(network, tail[:-1], state))
 
-    def step(tokens: Tensor, state: State) -> tuple[Tensor, State]:
-        if by_line and tokens.item() == tokenizer.line_end:
-            state = ()
-        features, _, state = network(tokens[None], state)
-        logits = network.logits(features[0])
+    tokens = [*typed[:settled], *tail]
+    for _ in range(max_tokens):
+        logits = step(tokens[-1], by_line and tokens[-1] == tokenizer.line_end)
         if tokenizer.unknown is not None:
-            logits[:, tokenizer.unknown] = -math.inf
-        return logits, state
-
-    drawn = islice(sample(step, _column(network, tail[-1:])[0], state, choose), max_tokens)
-    text = tokenizer.decode([*typed[:settled], *tail, *map(int, drawn)])[len(tokenizer.decode(typed)) :]
+            logits[tokenizer.unknown] = -math.inf
+        tokens.append(pick(logits))
+    text = tokenizer.decode(tokens)[len(tokenizer.decode(typed)) :]
     if tokenizer.kind == "bpe":
         return text.rstrip("\N{REPLACEMENT CHARACTER}")  # The last token may stop inside a character.
     # The word tokenizers drop spaces, so the one that ends a prompt would come out twice.
-    return text.removeprefix(" ") if tokenizer.kind != "char" and prompt[-1:].isspace() else text
+    return text.removeprefix(" ") if tokenizer.kind != "char" and prompt.ends_in_space else text
+
+
+def stepper(network: LanguageNetwork, state: State) -> Stepper:
+    """Goes on from the state of one row, with the weights as they are now."""
+    reader, weight = network.readers[0], network.output_weight
+    assert isinstance(reader, Reader)
+    fusable = weight.dtype == torch.float32 and not engine_obstacle("numba", weight.device, weight.dtype)
+    if fusable and reader.recurrent.backend in ("auto", "numba"):
+        return _fused_stepper(network, reader, state)
+
+    def step(token: int, afresh: bool) -> np.ndarray:
+        nonlocal state
+        features, _, state = network(_column(network, [token]), () if afresh else state)
+        return network.logits(features[0, 0]).float().cpu().numpy()
+
+    return step
+
+
+def _fused_stepper(network: LanguageNetwork, reader: Reader, state: State) -> Stepper:
+    from nlp_lstm.kernels.single_sequence import SingleSequence  # Numba is slow to import.
+
+    stack = reader.recurrent
+    sequence = SingleSequence(
+        stack.step,
+        [stack.layer_weights(layer)[0] for layer in range(stack.num_layers)],
+        [reader.norm.weight, reader.norm.bias] if isinstance(reader.norm, nn.LayerNorm) else [],
+        [*reader.projection.parameters(), network.output_weight],
+    )
+    if state:
+        sequence.hidden.copy_(state[0][0])
+        sequence.memory.copy_(state[-1][0])
+    table, bias = network.embedding.weight.detach().numpy(), network.output_bias.detach().numpy()
+
+    def step(token: int, afresh: bool) -> np.ndarray:
+        if afresh:
+            sequence.hidden.zero_()
+            sequence.memory.zero_()
+        return sequence(table[token] * network.embedding_scale) + bias
+
+    return step
 
 
 def _heal(
-    network: LanguageNetwork, tokenizer: Tokenizer, tail: list[int], state: State, choose: Chooser
+    network: LanguageNetwork, tokenizer: Tokenizer, tail: list[int], state: State, pick: Picker
 ) -> list[int]:
     """Draw the end of a prompt again, from the token sequences whose text begins with the same text.
 
@@ -68,7 +127,7 @@ def _heal(
         entries = tokenizer.completions(tail[place + 1 :])
         candidates[place, entries] = kept + row[entries]
         kept += float(row[tail[place + 1]])
-    place, entry = divmod(int(choose(candidates.view(1, -1))), len(tokenizer))
+    place, entry = divmod(pick(candidates.flatten().float().cpu().numpy()), len(tokenizer))
     return [*tail[: place + 1], entry]
 
 

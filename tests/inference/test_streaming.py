@@ -120,6 +120,17 @@ def test_the_work_for_a_chunk_does_not_grow(build, load):
     assert totals[-1] == totals[1] > 0
 
 
+@pytest.mark.parametrize("kind", ["word", "char", "bpe"])
+def test_a_stream_generates_what_its_text_as_a_prompt_does(kind, load):
+    model = load(language_model(kind))
+    stream, text = model.stream(), ""
+    for chunk in ["", "It rai", "ns ", 'in "the caf', "\u00e9\n", TEXT * 20 + "We saw a d"]:
+        stream.feed(chunk)
+        text += chunk
+        options = {"max_tokens": 12, "temperature": 0} if kind == "bpe" else {"max_tokens": 12, "seed": 1}
+        assert text + stream.generate(**options) == model.generate(text, **options)
+
+
 def test_next_tokens_are_the_models_distribution(load):
     model = load(language_model())
     stream, task = model.stream(), model.task

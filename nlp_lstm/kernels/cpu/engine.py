@@ -99,8 +99,13 @@ def pack(right: Tensor, dtype: torch.dtype) -> Packed:
 
 
 def run_stages(stages: Sequence[Stage], layout: Layout, width: int, backward: bool) -> None:
+    prepare_stages(stages, layout, width, backward)()
+
+
+def prepare_stages(stages: Sequence[Stage], layout: Layout, width: int, backward: bool) -> Callable[[], None]:
+    """`run_stages` for any number of calls, one at a time."""
     table: list[int] = []
-    held = []  # Keeps the lists of addresses alive.
+    held: list[Any] = [stages, layout]  # Keeps alive all that the addresses point to.
     scratch_each = weights = 0
     for stage in stages:
         if isinstance(stage, Product):
@@ -117,8 +122,12 @@ def run_stages(stages: Sequence[Stage], layout: Layout, width: int, backward: bo
     workers = available_workers(layout.rows * weights, len(stages) * _WORK_PER_THREAD)
     held.append(integers(table))
     loop = [width, layout.steps, layout.offsets.data_ptr(), backward, _go_apart(layout, workers, weights)]
-    memory = [scratch(workers * scratch_each), scratch_each]
-    launch(staged.run_stages, workers, [ctypes.addressof(held[-1]), len(stages), *memory, *loop])
+    head = [ctypes.addressof(held[-1]), len(stages)]
+
+    def run(_: object = held) -> None:
+        launch(staged.run_stages, workers, [*head, scratch(workers * scratch_each), scratch_each, *loop])
+
+    return run
 
 
 def _go_apart(layout: Layout, workers: int, weights: int) -> bool:
