@@ -38,6 +38,7 @@ model:
   num_layers: 1
   bidirectional: true
   layer_norm: false # inside the cell
+  chrono: null # the gates start with memories that last up to so many steps; null is a forget bias of 1
   self_attention: false # a layer of it above the recurrent ones
   heads: 4 # of the self-attention
   pooling: max # last, mean, max or attention

@@ -1,4 +1,4 @@
-"""Where labelled texts come from: tables, a folder for each class, the Hub, or the generated demo."""
+"""Where labelled texts come from: tables, a folder for each class, the Hub, or a generated demo."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from nlp_lstm.checks import check_choice
 from nlp_lstm.data.cache import file_digest
+from nlp_lstm.data.generated_recall import generate_recall
 from nlp_lstm.data.generated_reviews import generate_reviews
 from nlp_lstm.data.hub import HubDataset
 from nlp_lstm.data.origin import Origin
@@ -118,17 +119,19 @@ class LabelledHub(HubSplit):
 
 
 @dataclass(frozen=True)
-class GeneratedReviews:
-    split: str
+class GeneratedTexts:
+    name: str
+    # Each text with its label.
+    rows: list[tuple[str, str]]
 
     def __str__(self) -> str:
-        return "the generated reviews"
+        return f"the generated {self.name}"
 
     def identity(self) -> object:
-        return generate_reviews()[self.split]
+        return self.rows
 
     def read(self, columns: Columns) -> Reading:
-        return Reading([Example(text, label, str(self)) for text, label in generate_reviews()[self.split]])
+        return Reading([Example(text, label, str(self)) for text, label in self.rows])
 
 
 def labelled_sources(origin: Origin, encoding: str) -> dict[str, LabelledSource]:
@@ -142,9 +145,11 @@ def labelled_sources(origin: Origin, encoding: str) -> dict[str, LabelledSource]
             sources[split] = LabelledFiles(paths, encoding)
         elif dataset is not None:
             sources[split] = LabelledHub(dataset, split)
+        elif preset.demo == "recall":
+            sources[split] = GeneratedTexts("recall texts", generate_recall(preset.delay, split))
         elif preset.demo is not None:
-            check_choice("The demo of a classifier", preset.demo, ["reviews"])
-            sources[split] = GeneratedReviews(split)
+            check_choice("The demo of a classifier", preset.demo, ["reviews", "recall"])
+            sources[split] = GeneratedTexts("reviews", generate_reviews()[split])
     return sources
 
 

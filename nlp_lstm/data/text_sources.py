@@ -99,6 +99,8 @@ class Preset:
     downloads: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     # The source and target columns of a translator's data set.
     languages: Sequence[str] = ()
+    # The steps between the cue and the answer in the recall demo.
+    delay: int = 200
 
     def source(self, split: str, text_column: str) -> TextSource | None:
         if self.hub is not None:

@@ -18,6 +18,7 @@ from nlp_lstm.nn.dropout import check_probability, drop_rows, dropout_mask
 
 _TORCH_LSTM, _TINY_WIDTH, _TINY_INPUT = Step(LSTMCell()), 64, 8192
 _TORCH_MODES = {"lstm": "LSTM", "gru": "GRU", "rnn_tanh": "RNN_TANH", "rnn_relu": "RNN_RELU"}
+_BIASES = ("bias_ih", "bias_hh")
 
 
 class RecurrentStack(nn.RNNBase):
@@ -30,6 +31,8 @@ class RecurrentStack(nn.RNNBase):
         locked_dropout: `dropout` between layers keeps one mask for each sequence.
         merge: how the two directions are joined after each layer.
         forget_bias: the initial bias of the gate that keeps the memory. None leaves torch's random one.
+        chrono: start the gates with memories that last up to so many steps (Tallec and Ollivier). It
+            overrides `forget_bias`, and changes nothing in a cell without gates.
         orthogonal: start each gate's recurrent weight as an orthogonal matrix.
         backend: "auto" chooses. Any other raises where it cannot serve.
     """
@@ -54,6 +57,7 @@ class RecurrentStack(nn.RNNBase):
         locked_dropout: bool = False,
         merge: Literal["concat", "sum"] = "concat",
         forget_bias: float | None = None,
+        chrono: int | None = None,
         orthogonal: bool = False,
         backend: str = "auto",
     ) -> None:
@@ -65,12 +69,15 @@ class RecurrentStack(nn.RNNBase):
             raise ValueError("proj_size is only supported for LSTM, not RNN or GRU")
         if forget_bias is not None and not (bias and cell.keep_gate):
             raise ValueError("forget_bias needs bias=True and a cell with a forget or update gate")
+        if chrono is not None and not (bias and chrono >= 2):
+            raise ValueError("chrono needs bias=True and at least 2 steps")
         self.step = Step(cell, bias, layer_norm)
         self.recurrent_dropout = check_probability("recurrent_dropout", recurrent_dropout)
         self.weight_dropout = check_probability("weight_dropout", weight_dropout)
         self.locked_dropout = locked_dropout
         self.merge = merge
         self.forget_bias = forget_bias
+        self.chrono = chrono
         self.orthogonal = orthogonal
         self.backend = backend
         self._built = False
@@ -118,9 +125,22 @@ class RecurrentStack(nn.RNNBase):
                     block.copy_(nn.init.orthogonal_(torch.empty_like(block, dtype=torch.float32)))
             else:
                 parameter.uniform_(-bound, bound)
-            if name.startswith(("bias_ih", "bias_hh")) and self.forget_bias is not None:
+            if name.startswith(_BIASES) and self.forget_bias is not None:
                 keep = parameter.chunk(len(gates))[gates.index(self.step.cell.keep_gate)]
                 keep.fill_(self.forget_bias if name.startswith("bias_ih") else 0.0)
+        if self.chrono is not None:
+            for suffix in (suffix for layer in range(self.num_layers) for suffix in self._suffixes(layer)):
+                self._start_chrono(suffix, self.chrono)
+
+    def _start_chrono(self, suffix: str, steps: int) -> None:
+        """A unit keeps 1 - 1/t of its memory and lets in 1/t of the new, for a random t from 2 to `steps`."""
+        cell = self.step.cell
+        own, recurrent = (getattr(self, name + suffix).view(len(cell.gates), -1) for name in _BIASES)
+        odds = torch.empty_like(own[0], dtype=torch.float32).uniform_(1, steps - 1)
+        for gate, sign in ((cell.keep_gate, 1), ("input", -1)):
+            if gate in cell.gates:
+                own[cell.gates.index(gate)] = sign * odds.log()
+                recurrent[cell.gates.index(gate)] = 0
 
     def flatten_parameters(self) -> None:
         if self._built and self.step.cell in vendor.KERNELS and self.merge == "concat":

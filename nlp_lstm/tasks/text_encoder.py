@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from nlp_lstm.checks import check_choice, check_fields
+from nlp_lstm.checks import check_choice, check_fields, check_integer
 from nlp_lstm.errors import UserError
 from nlp_lstm.nn import BACKENDS, CELL_NAMES, SequenceDropout, TokenEmbedding, recurrent_layer
 
@@ -29,6 +29,8 @@ class TextEncoderSettings:
     cell: str = "lstm"
     layer_norm: bool = False
     bidirectional: bool = True
+    # New gates start with memories that last up to so many steps. None gives a forget bias of 1.
+    chrono: int | None = None
     # The table is multiplied by this on the way in, so under AdamW it learns that many times faster.
     embedding_scale: float = 1.0
     # The deviation of new embeddings, after scaling. Small ones leave rare words harmless.
@@ -46,12 +48,14 @@ class TextEncoderSettings:
         check_choice("cell", self.cell, CELL_NAMES)
         check_choice("model.backend", self.backend, BACKENDS)
         check_fields("model", self)
+        if self.chrono is not None:
+            check_integer("model.chrono", self.chrono, 2)
         if not self.embedding_scale:
             raise UserError("model.embedding_scale must be above 0.")
 
     def portable(self) -> dict[str, Any]:
-        """For a model folder. The backend belongs to the machine that trained."""
-        return {name: value for name, value in asdict(self).items() if name != "backend"}
+        """For a model folder. The backend belongs to the machine that trained, and `chrono` to new weights."""
+        return {name: value for name, value in asdict(self).items() if name not in ("backend", "chrono")}
 
 
 class TextEncoder(nn.Module):
@@ -82,6 +86,7 @@ class TextEncoder(nn.Module):
             layer_norm=settings.layer_norm,
             recurrent_dropout=settings.recurrent_dropout,
             weight_dropout=settings.weight_dropout,
+            chrono=settings.chrono,
             orthogonal=orthogonal,
             backend=settings.backend,
         )

@@ -1,0 +1,9 @@
+# @package _global_
+# For the classifier: a generated cue, which is the label, and then random digits.
+defaults:
+  - override /tokenizer: char
+
+data:
+  preset:
+    demo: recall
+    delay: 200 # the number of digits
