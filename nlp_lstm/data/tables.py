@@ -75,13 +75,16 @@ def is_table(path: Path) -> bool:
     return _suffix(path) in SUFFIXES
 
 
-def read_table(path: Path, encoding: str) -> Table:
-    """A plain or gzipped table, in the format that its name gives. Wholly blank lines hold no row."""
+def read_table(path: Path, encoding: str, has_header: bool = True) -> Table:
+    """A plain or gzipped table, in the format that its name gives. Wholly blank lines hold no row.
+
+    The columns of a CSV or TSV file without a header are named 1, 2, 3, ...
+    """
     match _suffix(path):
         case ".csv":
-            return _delimited(path, encoding, {"delimiter": ","})
+            return _delimited(path, encoding, {"delimiter": _csv_delimiter(path, encoding)}, has_header)
         case ".tsv":
-            return _delimited(path, encoding, _tsv_dialect(path, encoding))
+            return _delimited(path, encoding, _tsv_dialect(path, encoding), has_header)
         case ".jsonl" | ".ndjson":
             return _json_lines(path, encoding)
         case ".parquet":
@@ -127,6 +130,12 @@ class _BadQuotes(UserError):
     pass
 
 
+def _csv_delimiter(path: Path, encoding: str) -> str:
+    """Where the decimal mark is a comma, spreadsheets put semicolons between the fields."""
+    first = next(filter(None, split_lines(read_text(path, encoding))), "")
+    return ";" if ";" in re.sub('"[^"]*"?', "", first) else ","
+
+
 def _tsv_dialect(path: Path, encoding: str) -> dict[str, Any]:
     """Quotes are text, unless the whole file is validly quoted and reading it so swallows no rows."""
     quoted, plain = {"delimiter": "\t"}, {"delimiter": "\t", "quoting": csv.QUOTE_NONE}
@@ -141,11 +150,14 @@ def _tsv_dialect(path: Path, encoding: str) -> dict[str, Any]:
     return plain if len(plain_widths) == 1 and not (same_lines and len(quoted_widths) == 1) else quoted
 
 
-def _delimited(path: Path, encoding: str, dialect: Mapping[str, Any]) -> Table:
+def _delimited(path: Path, encoding: str, dialect: Mapping[str, Any], has_header: bool) -> Table:
     records = _records(path, encoding, dialect)
-    _, header = next(records, (0, []))
+    first_line, header = next(records, (0, []))
     if not header:
         raise UserError(f"{path} is empty.")
+    if not has_header:
+        records = chain([(first_line, header)], records)
+        header = [str(number) for number in range(1, len(header) + 1)]
 
     def rows() -> Iterator[Row]:
         for line, fields in records:
