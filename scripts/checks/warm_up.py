@@ -18,11 +18,9 @@ from .tasks import TASKS
 for task in TASKS:
     importlib.import_module(compose([f"task={task}"], ROOT / "conf").data._target_.rpartition(".")[0])
 
-layer = LSTM(4, 4, backend="numba")
-output = layer(torch.zeros(2, 1, 4))[0].flatten(0, 1)
-linear_cross_entropy(
-    output, layer.weight_hh_l0, layer.bias_hh_l0, torch.zeros(2, dtype=torch.int64)
-).backward()
+output = LSTM(4, 4, backend="numba")(torch.zeros(2, 1, 4))[0].flatten(0, 1)
+weight, bias = torch.zeros(4, 4, requires_grad=True), torch.zeros(4, requires_grad=True)
+linear_cross_entropy(output, weight, bias, torch.zeros(2, dtype=torch.int64)).backward()
 
 # Collecting these objects would make every rank copy the pages that they lie on.
 gc.freeze()
