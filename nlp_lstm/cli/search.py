@@ -168,7 +168,7 @@ class Search:
 
 def _deciding_settings(config: DictConfig) -> dict[str, str]:
     """Resolved, so that an edited recipe makes another search, as another argument does."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for group, settings in training_run.plain(config).items():
         is_group = isinstance(settings, dict)
         flat |= (

@@ -104,6 +104,7 @@ class _Wandb:
         os.environ["WANDB_ERROR_REPORTING"] = "false"  # Read on import.
         import wandb
 
+        wandb.util.pd_available = False  # Or it imports pandas, to ask whether a picture is a DataFrame.
         self._online = online = settings.mode == "online"
         self._folder = folder / "wandb"
         quiet = wandb.Settings(

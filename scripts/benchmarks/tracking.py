@@ -28,12 +28,12 @@ def cost(bench: Bench, data: Path) -> None:
 
 def cases(data: Path) -> dict[str, list[str]]:
     sst2 = [f"data.{split}={data / 'sst2' / split}.tsv" for split in ("train", "val")]
-    ptb = ["experiment=ptb_small", f"data.train={data / 'ptb/train.txt'}", "trainer.max_epochs=1"]
+    ptb = ["experiment=ptb_small", f"data.train={data / 'ptb/train.txt'}", "trainer.max_steps=250"]
     return {
-        "PTB, one epoch, wandb": ptb,
-        "PTB, one epoch, both": [*ptb, "logger=both"],
+        "PTB, 250 steps, wandb": ptb,
+        "The default run, wandb": ["task=lm"],
         "SST-2, five epochs, wandb": ["task=sentiment", *sst2],
-        "SST-2, five epochs, tensorboard": ["task=sentiment", *sst2, "logger=tensorboard"],
+        "SST-2, five epochs, both": ["task=sentiment", *sst2, "logger=both"],
     }
 
 
