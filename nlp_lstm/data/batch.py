@@ -47,6 +47,8 @@ class Batch:
     continues: bool = False
     # For metrics on raw text: what each row's output is compared with.
     texts: Sequence[str] = ()
+    # For exhibits: what to call each row whose input is not text, such as by its file.
+    names: Sequence[str] = ()
 
     def to(self, device: torch.device) -> "Batch":
         # Only a copy from pinned memory lets the host run ahead of a GPU.

@@ -62,11 +62,13 @@ def token_texts(tokenizer: Tokenizer, ids: Sequence[int]) -> list[str]:
 
 @dataclass(frozen=True)
 class EncodedPairs:
-    # Every sequence ends with its tokenizer's line end.
+    # Every sequence of tokens ends with its tokenizer's line end. Sources may be steps of frames instead.
     sources: Ragged
     targets: Ragged
     # The targets as they were typed, for BLEU and chrF. The training split has none.
     references: Sequence[str] = ()
+    # Of sources that are not text.
+    names: Sequence[str] = ()
 
     @classmethod
     def encode(cls, pairs: Sequence[Pair], source: Tokenizer, target: Tokenizer) -> Self:
@@ -106,11 +108,7 @@ class EncodedPairs:
 
     def for_training(self, kept: np.ndarray) -> Self:
         """The pairs where `kept` is true, without references."""
-
-        def select(side: Ragged) -> Ragged:
-            return Ragged(side.values[kept.repeat(side.lengths)], np.append(0, side.lengths[kept].cumsum()))
-
-        return type(self)(select(self.sources), select(self.targets))
+        return type(self)(self.sources.select(kept), self.targets.select(kept))
 
     @property
     def sizes(self) -> np.ndarray:
@@ -145,6 +143,7 @@ class EncodedPairs:
             global_tokens=count,
             host={"source_sizes": source_sizes, "target_sizes": target_sizes},
             texts=[self.references[index] for index in own[source_rows]] if self.references else (),
+            names=[self.names[index] for index in own[source_rows]] if self.names else (),
         )
 
 

@@ -17,8 +17,11 @@ class Ragged:
     bounds: np.ndarray
 
     @classmethod
-    def of(cls, sequences: Sequence[Sequence[int]]) -> Self:
+    def of(cls, sequences: Sequence[Sequence[int] | np.ndarray]) -> Self:
+        """Of lists of ids, or of arrays [T, ...] of frames."""
         bounds = np.cumsum([0, *map(len, sequences)])
+        if sequences and isinstance(sequences[0], np.ndarray) and sequences[0].ndim > 1:
+            return cls(np.concatenate(sequences), bounds)
         return cls(np.fromiter(chain.from_iterable(sequences), np.int32, bounds[-1]), bounds)
 
     @classmethod
@@ -37,10 +40,17 @@ class Ragged:
         return int((self.bounds[chosen + 1] - self.bounds[chosen]).sum())
 
     def pack(self, chosen: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The `data` [N] and `batch_sizes` [T] of a `PackedSequence`. `chosen` come longest first."""
+        """The `data` [N, ...] and `batch_sizes` [T] of a `PackedSequence`. `chosen` come longest first."""
         starts = self.bounds[chosen]
         step, row, batch_sizes = packed_order(self.bounds[chosen + 1] - starts)
-        return torch.from_numpy(self.values[starts[row] + step].astype(np.int64)), batch_sizes
+        rows = self.values[starts[row] + step]
+        return torch.from_numpy(rows.astype(np.int64) if rows.ndim == 1 else rows), batch_sizes
+
+    def select(self, kept: np.ndarray) -> Self:
+        """The sequences where `kept` is true."""
+        if kept.all():
+            return self
+        return type(self)(self.values[kept.repeat(self.lengths)], np.append(0, self.lengths[kept].cumsum()))
 
 
 def packed_order(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, Tensor]:

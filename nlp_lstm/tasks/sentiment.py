@@ -1,4 +1,4 @@
-"""The text classifier: its layers, loss, metrics and predictions."""
+"""The text classifier: how it reads texts, and its predictions."""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,11 +8,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from nlp_lstm.checks import check_choice, check_integer
+from nlp_lstm.checks import check_integer
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
 from nlp_lstm.data.buckets import EvaluationBuckets, map_in_buckets
 from nlp_lstm.data.labelled_sources import Columns, LabelledFiles, read_texts
@@ -22,53 +21,30 @@ from nlp_lstm.data.ragged import Ragged
 from nlp_lstm.data.tables import is_table
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.errors import UserError
-from nlp_lstm.nn.pooling import ATTENTIONS, POOLINGS, Pooling
-from nlp_lstm.nn.self_attention import SelfAttention
 from nlp_lstm.tasks import sentiment_exhibits
-from nlp_lstm.tasks.base import Record, State, Step, Task
+from nlp_lstm.tasks.base import Record, State, Step
 from nlp_lstm.tasks.class_evidence import ClassEvidence
-from nlp_lstm.tasks.class_metrics import class_metrics, class_table, confusion_matrix
+from nlp_lstm.tasks.classifier import PooledClassifier, PoolingSettings
 from nlp_lstm.tasks.exhibits import Exhibit, Picture
 from nlp_lstm.tasks.saved import TOKENIZER_FILE
-from nlp_lstm.tasks.text_encoder import TextEncoder, TextEncoderSettings
+from nlp_lstm.tasks.text_encoder import TextEncoder
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class ClassifierSettings(TextEncoderSettings):
+class ClassifierSettings(PoolingSettings):
     """The `model` settings, which conf/task/sentiment.yaml explains and gives its defaults for training."""
 
-    SHAPE: ClassVar = (
-        *TextEncoderSettings.SHAPE,
-        "pooling",
-        "attention",
-        "self_attention",
-        "heads",
-        "class_evidence",
-    )
+    SHAPE: ClassVar = (*PoolingSettings.SHAPE, "class_evidence")
 
     class_evidence: bool = False
-    pooling: str = "max"
-    attention: str = "additive"
-    self_attention: bool = False
-    heads: int = 4
-    label_smoothing: float = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_choice("model.pooling", self.pooling, POOLINGS)
-        check_choice("model.attention", self.attention, ATTENTIONS)
-        width = self.hidden_size * (1 + self.bidirectional)
-        if self.self_attention and width % self.heads:
-            raise UserError(f"model.heads must divide the width of the recurrent output, which is {width}.")
 
 
-class Classifier(Task):
+class Classifier(PooledClassifier):
     name = "sentiment"
-    selection = ("f1", "max")
     prediction_batch_size = 256
-    class_weights: Tensor
+    settings: ClassifierSettings
     embedding_gates: Tensor
 
     def __init__(
@@ -92,16 +68,7 @@ class Classifier(Task):
         if evidence_rows is not None:
             self.evidence = ClassEvidence(evidence_rows, len(labels), settings.embedding_size)
             self.register_buffer("embedding_gates", torch.ones(len(tokenizer)))
-        width = self.encoder.output_size
-        self.self_attention = (
-            SelfAttention(width, settings.heads, settings.dropout)
-            if settings.self_attention
-            else nn.Identity()
-        )
-        self.pooling = Pooling(settings.pooling, width, settings.bidirectional, settings.attention)
-        self.dropout = nn.Dropout(settings.dropout)
-        self.output = nn.Linear(width, len(labels))
-        self.register_buffer("class_weights", torch.ones(len(labels)), persistent=False)
+        self._add_head()
 
     def forward(self, tokens: Tensor, batch_sizes: Tensor, counted_as: Tensor | None = None) -> Tensor:
         """Logits [B, classes] for packed tokens [N]. `counted_as` is that of `ClassEvidence`."""
@@ -109,35 +76,24 @@ class Classifier(Task):
         if self.evidence is not None:
             hints, votes = self.evidence(PackedSequence(tokens, batch_sizes), counted_as)
             embedded = hints.addcmul(embedded, self.embedding_gates[tokens, None])
-        features = self.self_attention(self.encoder.read(PackedSequence(embedded, batch_sizes)))
-        logits = self.output(self.dropout(self.pooling(features)))
+        logits = self.classify(PackedSequence(embedded, batch_sizes))
         return logits if votes is None else logits + votes
 
-    def step(self, batch: Batch, state: State) -> Step:
-        labels = batch.tensors["labels"]
-        logits = self(batch.tensors["tokens"], batch.host["batch_sizes"], labels if self.training else None)
-        loss = functional.cross_entropy(logits.detach(), labels, reduction="sum")
-        totals = {"loss": loss, "count": labels.new_full((), len(labels))}
-        if self.training:
-            return Step(self._objective(logits, labels), totals)
-        totals["confusion"] = confusion_matrix(labels, logits.argmax(1), len(self.labels))
-        totals["truncated"] = batch.tensors["truncated"].sum()
-        return Step(loss, totals)
+    def logits(self, batch: Batch) -> Tensor:
+        counted_as = batch.tensors["labels"] if self.training else None
+        return self(batch.tensors["tokens"], batch.host["batch_sizes"], counted_as)
 
-    def _objective(self, logits: Tensor, labels: Tensor) -> Tensor:
-        smoothing = self.settings.label_smoothing
-        losses = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
-        return (losses * self.class_weights[labels]).sum()
+    def step(self, batch: Batch, state: State) -> Step:
+        step = super().step(batch, state)
+        if not self.training:
+            step.totals["truncated"] = batch.tensors["truncated"].sum()
+        return step
 
     def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, float]:
-        return {
-            "loss": float(totals["loss"] / totals["count"]),
-            **({} if self.max_tokens is None else {"truncated": float(totals["truncated"])}),
-            **class_metrics(totals["confusion"], self.labels.names),
-        }
-
-    def breakdown(self, metrics: Mapping[str, float]) -> str:
-        return class_table(metrics, self.labels.names)
+        metrics = super().metrics(totals)
+        if self.max_tokens is None:
+            return metrics
+        return {"loss": metrics["loss"], "truncated": float(totals["truncated"]), **metrics}
 
     def use_columns(self, text: str | None, label: str | None) -> None:
         self._columns = replace(self._columns, text=text, label=label)
@@ -169,11 +125,8 @@ class Classifier(Task):
 
     def records(self, logits: Tensor, token_counts: Iterable[int]) -> Iterator[Record]:
         """For logits [B, classes] of texts that had so many tokens before `max_tokens` cut them."""
-        names, limit, probabilities = self.labels.names, self.max_tokens, logits.cpu().softmax(1)
-        for count, best, row in zip(
-            token_counts, probabilities.argmax(1).tolist(), probabilities.tolist(), strict=True
-        ):
-            record: Record = {"label": names[best], "probabilities": dict(zip(names, row, strict=True))}
+        limit = self.max_tokens
+        for count, record in zip(token_counts, self.class_records(logits), strict=True):
             yield record if limit is None else {**record, "truncated": count > limit}
 
     def exhibits(self, batches: Iterable[Batch], split: str) -> list[Exhibit]:

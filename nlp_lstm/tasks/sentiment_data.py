@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
 
-from nlp_lstm.checks import check_integer, check_number
+from nlp_lstm.checks import check_integer
 from nlp_lstm.data.batch import EvaluationBatches, Shard, TrainingBatches
 from nlp_lstm.data.buckets import EvaluationBuckets, TrainingBuckets
 from nlp_lstm.data.cache import cached_folder, file_digest
@@ -25,6 +24,7 @@ from nlp_lstm.data.text_sources import Paths
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
 from nlp_lstm.errors import UserError
 from nlp_lstm.tasks.class_evidence import embedding_gates, evidence_rows
+from nlp_lstm.tasks.classifier import check_classes
 from nlp_lstm.tasks.saved import TOKENIZER_FILE
 from nlp_lstm.tasks.sentiment import Classifier, ClassifierSettings
 from nlp_lstm.tasks.start import Start
@@ -33,8 +33,6 @@ _log = logging.getLogger(__name__)
 
 # Raise it whenever the same files and settings would give other examples.
 _CACHE_VERSION = 1
-# Each evaluation batch makes a confusion matrix, and a column with more values is rarely the label.
-_MOST_CLASSES = 2000
 
 
 @dataclass(frozen=True)
@@ -121,8 +119,7 @@ class ClassifierData:
         checked = ClassifierSettings(**self._start.settings(settings, ClassifierSettings.SHAPE))
         rows = self._evidence_rows() if checked.class_evidence else None
         model = Classifier(tokenizer, labels, checked, self._columns, self._max_tokens, rows)
-        sizes = np.bincount(train.labels, minlength=len(labels))
-        model.class_weights.copy_(torch.from_numpy(_class_weights(class_weights, labels, sizes)))
+        model.weigh_classes(class_weights, train.labels)
         token_counts = np.bincount(train.texts.values, minlength=len(tokenizer))
         self._start.initialise(
             model, model.encoder, tokenizer, token_counts, labels, ["output.", "evidence."]
@@ -156,7 +153,7 @@ class ClassifierData:
     def _build(self, folder: Path, sources: Mapping[str, LabelledSource]) -> None:
         splits, notes = self._read(sources)
         labels = self._start.fit_labels(example.label for example in splits["train"])
-        _check_classes(labels, splits["train"], sources["train"])
+        check_classes(labels, splits["train"][0].place, splits["train"][-1].place, str(sources["train"]))
         if self._origin.validates and "val" not in splits:
             splits["train"], splits["val"] = _split(splits["train"], sources["train"])
         texts = [example.text for example in splits["train"]]
@@ -188,19 +185,6 @@ class ClassifierData:
         return splits, notes
 
 
-def _check_classes(labels: Labels, examples: list[Example], source: LabelledSource) -> None:
-    if len(labels) == 1:
-        raise UserError(
-            f"Every example, from {examples[0].place} to {examples[-1].place}, has the label {labels}. "
-            "A classifier needs at least two classes."
-        )
-    if len(labels) > _MOST_CLASSES:
-        raise UserError(
-            f"There are {len(labels):,} different labels in {source}, and at most {_MOST_CLASSES:,} classes "
-            "are allowed. Is data.label_column the right column?"
-        )
-
-
 def _split(examples: list[Example], source: LabelledSource) -> tuple[list[Example], list[Example]]:
     """Texts that differ only in case or spacing count as identical. Words stand in for tokens."""
     keys = [" ".join(example.text.casefold().split()) for example in examples]
@@ -211,23 +195,3 @@ def _split(examples: list[Example], source: LabelledSource) -> tuple[list[Exampl
             "Give more, or data.val, or data.val=none."
         )
     return [examples[index] for index in kept], [examples[index] for index in held]
-
-
-def _class_weights(setting: object, labels: Labels, sizes: np.ndarray) -> np.ndarray:
-    """Scaled so that the mean example weighs 1, which leaves the learning rate its meaning."""
-    weights = np.ones(len(labels))
-    if setting == "balanced":
-        weights /= np.maximum(sizes, 1)
-    elif isinstance(setting, Mapping):
-        for name, weight in setting.items():
-            check_number(f"The weight of {name!r} in model.class_weights", weight)
-            # The configuration reads the key `true` as a flag.
-            typed = str(name).lower() if isinstance(name, bool) and str(name) not in labels else str(name)
-            weights[labels.id(typed, "model.class_weights")] = weight
-    elif setting is not None:
-        raise UserError(
-            f"model.class_weights must be null, balanced or a mapping such as {{spam:3}}, not {setting!r}."
-        )
-    if not weights @ sizes:
-        raise UserError("model.class_weights gives every example a weight of 0.")
-    return weights * sizes.sum() / (weights @ sizes)

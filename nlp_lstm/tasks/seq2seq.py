@@ -24,6 +24,7 @@ from nlp_lstm.decoding.beam import Hypothesis, Search
 from nlp_lstm.decoding.sampling import Sampling
 from nlp_lstm.errors import UserError
 from nlp_lstm.nn import linear_cross_entropy
+from nlp_lstm.nn.frames import FrameProjection
 from nlp_lstm.tasks import seq2seq_exhibits
 from nlp_lstm.tasks.base import Record, State, Step, Task
 from nlp_lstm.tasks.exhibits import Exhibit, Picture
@@ -65,7 +66,10 @@ class Tokenizers:
 
 
 class Translator(Task):
-    """`length_ratio` limits the target tokens for each source token, unless the search has a `max_length`."""
+    """`length_ratio` limits the target tokens for each source token, unless the search has a `max_length`.
+
+    With `frames`, that layer takes the place of the source's embeddings.
+    """
 
     name = "seq2seq"
     prediction_batch_size = evaluation_batch_size = 64
@@ -78,6 +82,7 @@ class Translator(Task):
         length_ratio: float = 2.0,
         columns: PairColumns = PairColumns(),  # noqa: B008
         orthogonal: bool = True,
+        frames: FrameProjection | None = None,
     ) -> None:
         super().__init__()
         check_number("length_ratio", length_ratio)
@@ -85,7 +90,8 @@ class Translator(Task):
             raise UserError("model.share_embeddings needs data.joint_vocabulary=true.")
         self.tokenizers, self.settings = tokenizers, settings
         self.search, self.length_ratio = search, length_ratio
-        self.network = TranslatorNetwork(len(tokenizers.source), len(tokenizers.target), settings, orthogonal)
+        source = len(tokenizers.source) if frames is None else frames
+        self.network = TranslatorNetwork(source, len(tokenizers.target), settings, orthogonal)
         self._trained_columns = columns
         self._columns = PairColumns(trained=columns)
         self._sampling: Sampling | None = None
@@ -147,32 +153,44 @@ class Translator(Task):
     def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
         if self._sampling is not None:
             raise UserError("evaluate always searches. Only predict can sample.")
+        split = self._read_pairs(files, encoding)
+        return cut_for_evaluation(split, split.collate, batch_size, Shard())
+
+    def _read_pairs(self, files: Sequence[Path], encoding: str) -> EncodedPairs:
         source = PairFiles(list(files), encoding)
         pairs = source.read(self._columns).pairs
         if not pairs:
             raise UserError(f"There are no pairs in {source}.")
-        split = EncodedPairs.encode(pairs, self.tokenizers.source, self.tokenizers.target)
-        return cut_for_evaluation(split, split.collate, batch_size, Shard())
+        return EncodedPairs.encode(pairs, self.tokenizers.source, self.tokenizers.target)
 
     def read_for_prediction(self, file: Path, encoding: str) -> Iterator[Any]:
         if is_table(file) or self._columns.source is not None:
             return read_source_column(file, encoding, self._columns)
         return super().read_for_prediction(file, encoding)
 
-    def predict(self, inputs: Iterable[str], batch_size: int) -> Iterator[Record]:
+    def predict(self, inputs: Iterable[Any], batch_size: int) -> Iterator[Record]:
         sampling = self._sampling
         seeds = random.Random(None if sampling is None else sampling.seed)
 
-        def process(sources: list[list[int]]) -> list[Record]:
+        def process(sources: list[Any]) -> list[Record]:
             return self._predict_batch(sources, sampling and replace(sampling, seed=seeds.getrandbits(63)))
 
         # Sampling takes the inputs one by one, each with a seed of its own, or all would get the same numbers.
         batch_size = batch_size if sampling is None else 1
-        return map_in_buckets(
-            inputs, batch_size, lambda texts: encode_sentences(self.tokenizers.source, texts), process
-        )
+        return map_in_buckets(inputs, batch_size, self._encode_sources, process)
 
-    def _predict_batch(self, sources: list[list[int]], sampling: Sampling | None) -> list[Record]:
+    def _encode_sources(self, inputs: list[Any]) -> Sequence[Any]:
+        return encode_sentences(self.tokenizers.source, inputs)
+
+    def _describe_source(self, source: Any) -> Record:
+        """What the columns of `attention` stand for."""
+        return {"source_tokens": token_texts(self.tokenizers.source, source)}
+
+    def _count_filled(self, source: PackedSequence) -> int:
+        """Of the sources, those with more than their line end."""
+        return int(source.batch_sizes[1:2].sum())
+
+    def _predict_batch(self, sources: list[Any], sampling: Sampling | None) -> list[Record]:
         tokens, batch_sizes = Ragged.of(sources).pack(np.arange(len(sources)))
         with self.evaluating():
             found = self._translate(
@@ -196,15 +214,13 @@ class Translator(Task):
         else:
             found = [[drawn] for drawn in self.network.sample(source, sampling, *limits, search.max_length)]
         # Blank sources come last. Training has none, so the network would make something up for them.
-        worded = int(source.batch_sizes[1:2].sum())
+        worded = self._count_filled(source)
         return [*found[:worded], *([Hypothesis([], 0.0)] for _ in found[worded:])]
 
     def _text(self, hypothesis: Hypothesis) -> str:
         return decode_sentence(self.tokenizers.target, hypothesis.tokens)
 
-    def _add_attention(
-        self, records: list[Record], sources: list[list[int]], outputs: list[list[int]]
-    ) -> None:
+    def _add_attention(self, records: list[Record], sources: list[Any], outputs: list[list[int]]) -> None:
         """`attention` has a row for each target token and a column for each source token, line ends included."""
         targets = [[*tokens, self.tokenizers.target.line_end] for tokens in outputs]
         pairs = EncodedPairs(Ragged.of(sources), Ragged.of(targets))
@@ -214,7 +230,7 @@ class Translator(Task):
         for index, rows in zip(longest_first(pairs.targets.lengths), weights, strict=True):
             source, target = sources[index], targets[index]
             records[index] |= {
-                "source_tokens": token_texts(self.tokenizers.source, source),
+                **self._describe_source(source),
                 "target_tokens": token_texts(self.tokenizers.target, target),
                 "attention": rows[: len(target), : len(source)].tolist(),
             }

@@ -3,17 +3,15 @@
 import json
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
 
-from nlp_lstm.checks import check_choice, check_flag, check_integer
-from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard, TrainingBatches
-from nlp_lstm.data.buckets import TokenBuckets, TrainingBuckets
+from nlp_lstm.checks import check_flag, check_integer
+from nlp_lstm.data.batch import EvaluationBatches, Shard, TrainingBatches
 from nlp_lstm.data.cache import cached_folder, file_digest
 from nlp_lstm.data.origin import Origin
 from nlp_lstm.data.pair_sources import Pair, PairColumns, PairSource, pair_sources
@@ -22,17 +20,16 @@ from nlp_lstm.data.split import hold_out
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
 from nlp_lstm.data.text_sources import Paths
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
-from nlp_lstm.decoding.beam import Search
 from nlp_lstm.errors import UserError
-from nlp_lstm.tasks.seq2seq import SAVED_SEARCH, Tokenizers, Translator, cut_for_evaluation
-from nlp_lstm.tasks.seq2seq_network import SPARE_TOKENS, TranslatorSettings
+from nlp_lstm.tasks.seq2seq import Tokenizers, Translator
+from nlp_lstm.tasks.seq2seq_network import TranslatorSettings
+from nlp_lstm.tasks.seq2seq_training import PairBatching, needed_length_ratio, ready_for_training, take_search
 from nlp_lstm.tasks.start import Start
 
 _log = logging.getLogger(__name__)
 
 # Raise it whenever the same files and settings would give other examples.
 _CACHE_VERSION = 1
-_SELECTIONS = ("loss", "bleu", "chrf", "exact_match")
 _LEAST_LENGTH_RATIO = 2.0
 
 
@@ -71,11 +68,9 @@ class TranslatorData:
         pretrained_embeddings: str | None = None,
         init_from: str | None = None,
     ) -> None:
-        check_integer("data.batch_size", batch_size)
-        optional = {"batch_tokens": batch_tokens, "max_tokens": max_tokens, "val_beam_size": val_beam_size}
-        for key, value in optional.items():
-            if value is not None:
-                check_integer(f"data.{key}", value)
+        self._batching = PairBatching(batch_size, batch_tokens, val_beam_size)
+        if max_tokens is not None:
+            check_integer("data.max_tokens", max_tokens)
         check_flag("data.joint_vocabulary", joint_vocabulary)
         check_encoding(encoding)
         self._origin = Origin(train, val, test, hub, hub_config, preset)
@@ -86,7 +81,6 @@ class TranslatorData:
         self._columns = PairColumns(source, target)
         self._tokenizer_settings = TokenizerSettings(**tokenizer)
         self._start = Start(Translator.name, pretrained_embeddings, init_from)
-        self._batch_size, self._batch_tokens, self._val_beam_size = batch_size, batch_tokens, val_beam_size
         self._joint, self._max_tokens, self._encoding = joint_vocabulary, max_tokens, encoding
 
     @cached_property
@@ -121,23 +115,17 @@ class TranslatorData:
             _log.warning("%s", note)
 
     def build_model(self, select_by: str = "bleu", **settings: Any) -> Translator:
-        check_choice("model.select_by", select_by, _SELECTIONS)
-        search = Search(**{key: settings.pop(key) for key in SAVED_SEARCH if key in settings})
+        search = take_search(settings)
         checked = TranslatorSettings(**self._start.settings(settings, TranslatorSettings.SHAPE))
         tokenizers, train = self.prepared.tokenizers, self.prepared.splits["train"]
         model = Translator(tokenizers, checked, search, self._length_ratio(), self.prepared.columns)
-        model.selection = (select_by, "min" if select_by == "loss" else "max")
-        target_counts = np.bincount(train.targets.values, minlength=len(tokenizers.target)) + 1
-        with torch.no_grad():
-            model.network.output_bias.copy_(torch.from_numpy(np.log(target_counts / target_counts.sum())))
+        ready_for_training(model, select_by, train)
         source_counts = np.bincount(train.sources.values, minlength=len(tokenizers.source))
         self._start.initialise(model, model.network.encoder, tokenizers.source, source_counts)
         return model
 
     def _length_ratio(self) -> float:
-        """Large enough that no training target would be cut."""
-        train = self.prepared.splits["train"]
-        needed = float(((train.targets.lengths - SPARE_TOKENS) / train.sources.lengths).max())
+        needed = needed_length_ratio(self.prepared.splits["train"])
         return max(
             needed, self._start.saved["length_ratio"] if self._start.continues else _LEAST_LENGTH_RATIO
         )
@@ -146,27 +134,10 @@ class TranslatorData:
         return dict(self.prepared.digests)
 
     def training_batches(self, shard: Shard, seed: int) -> TrainingBatches:
-        train = self.prepared.splits["train"]
-        if self._batch_tokens is None:
-            return TrainingBuckets(train.sizes, train.collate, self._batch_size, shard, seed)
-        return TokenBuckets(
-            train.sizes, train.targets.lengths, train.collate, self._batch_tokens, shard, seed
-        )
+        return self._batching.for_training(self.prepared.splits["train"], shard, seed)
 
     def evaluation_batches(self, split: Literal["val", "test"], shard: Shard) -> EvaluationBatches | None:
-        pairs = self.prepared.splits.get(split)
-        if pairs is None:
-            return None
-        beam_size = self._val_beam_size if split == "val" else None
-
-        def collate(chosen: np.ndarray, shard: Shard) -> Batch:
-            batch = pairs.collate(chosen, shard)
-            if beam_size is None:
-                return batch
-            return replace(batch, host={**batch.host, "beam_size": torch.tensor(beam_size)})
-
-        # The batches of `nlp-lstm evaluate`, so that not even rounding makes it choose other words.
-        return cut_for_evaluation(pairs, collate, Translator.evaluation_batch_size, shard)
+        return self._batching.for_evaluation(self.prepared.splits.get(split), split, shard)
 
     @cached_property
     def _kept_tokenizers(self) -> Tokenizers | None:

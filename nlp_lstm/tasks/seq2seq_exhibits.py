@@ -31,14 +31,14 @@ def exhibits(model: "Translator", batches: Iterable[Batch], split: str) -> list[
     if not places:
         return []
     sources, references = [], []
-    for index in _spread(len(places), MOST_EXAMPLES):
+    for index in spread(len(places), MOST_EXAMPLES):
         batch, row = places[index]
         ids = packed_row(batch.tensors["source"], batch.host["source_sizes"], row)
         sources.append(decode_sentence(model.tokenizers.source, ids[:-1]))
         references.append(batch.texts[row])
     records = list(model.with_options(attention=True).predict(sources, len(sources)))
     rows = list(zip(sources, references, [record["text"] for record in records], strict=True))
-    maps = [_attention_map(records[index]) for index in _spread(len(records), _ATTENDED)]
+    maps = [_attention_map(records[index]) for index in spread(len(records), _ATTENDED)]
     return [
         Examples("translations", ("source, as the model read it", "reference", "translation"), rows),
         Picture("attention", f"Attention on the {split} split", maps),
@@ -58,6 +58,6 @@ def _attention_map(record: Record) -> HeatMap:
     return HeatMap(record["text"], weights, "share", source, target, "source", "translation")
 
 
-def _spread(length: int, most: int) -> list[int]:
+def spread(length: int, most: int) -> list[int]:
     count = min(length, most)
     return [(2 * index + 1) * length // (2 * count) for index in range(count)]

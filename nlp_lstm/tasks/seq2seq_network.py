@@ -15,6 +15,7 @@ from nlp_lstm.decoding.sampling import Sampling
 from nlp_lstm.decoding.step import DecoderState, StepFunction
 from nlp_lstm.kernels.linear import FixedLinear
 from nlp_lstm.nn import AttentionDecoder, SequenceDropout, TokenEmbedding
+from nlp_lstm.nn.frames import FrameProjection
 from nlp_lstm.nn.pooling import ATTENTIONS
 from nlp_lstm.tasks.text_encoder import TextEncoder, TextEncoderSettings
 
@@ -43,18 +44,18 @@ class TranslatorSettings(TextEncoderSettings):
 
 
 class TranslatorNetwork(nn.Module):
-    """A `source` is packed tokens. Its `sorted_indices` give each sentence's row among the packed `inputs`."""
+    """A `source` is packed tokens or frames. Its `sorted_indices` give each one's row among the packed `inputs`."""
 
     def __init__(
         self,
-        source_vocabulary: int,
+        source_inputs: int | FrameProjection,
         target_vocabulary: int,
         settings: TranslatorSettings,
         orthogonal: bool = True,
     ) -> None:
         super().__init__()
         size, hidden_size = settings.embedding_size, settings.hidden_size
-        self.encoder = TextEncoder(source_vocabulary, settings, orthogonal=orthogonal)
+        self.encoder = TextEncoder(source_inputs, settings, orthogonal=orthogonal)
         self.embedding = self.encoder.embedding
         if not settings.share_embeddings:
             self.embedding = TokenEmbedding(target_vocabulary, size, settings.embedding_dropout)

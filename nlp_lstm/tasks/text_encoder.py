@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import PackedSequence
 from nlp_lstm.checks import check_choice, check_fields, check_integer
 from nlp_lstm.errors import UserError
 from nlp_lstm.nn import BACKENDS, CELL_NAMES, SequenceDropout, TokenEmbedding, recurrent_layer
+from nlp_lstm.nn.frames import FrameProjection
 
 
 @dataclass(frozen=True)
@@ -59,19 +60,27 @@ class TextEncoderSettings:
 
 
 class TextEncoder(nn.Module):
-    """Its output has had no dropout. `extra_size` is the width of the features that join the embeddings."""
+    """Its output has had no dropout. `extra_size` is the width of the features that join the embeddings.
+
+    `inputs` is the size of the vocabulary, or a layer that embeds frames, which then stand in for tokens.
+    """
+
+    embedding: TokenEmbedding | FrameProjection
 
     def __init__(
         self,
-        vocabulary_size: int,
+        inputs: int | FrameProjection,
         settings: TextEncoderSettings,
         extra_size: int = 0,
         orthogonal: bool = True,
     ) -> None:
         super().__init__()
         self.embedding_scale = settings.embedding_scale
-        self.embedding = TokenEmbedding(vocabulary_size, settings.embedding_size, settings.embedding_dropout)
-        nn.init.normal_(self.embedding.weight, std=settings.embedding_spread / self.embedding_scale)
+        if isinstance(inputs, FrameProjection):
+            self.embedding = inputs
+        else:
+            self.embedding = TokenEmbedding(inputs, settings.embedding_size, settings.embedding_dropout)
+            nn.init.normal_(self.embedding.weight, std=settings.embedding_spread / self.embedding_scale)
         self.embedding.requires_grad_(not settings.freeze_embeddings)
         rate = settings.dropout if settings.input_dropout is None else settings.input_dropout
         self.input_dropout = SequenceDropout(rate, locked=settings.locked_dropout)
