@@ -24,6 +24,7 @@ _TASKS = {
     "sentiment": ("nlp_lstm.tasks.sentiment", "Classifier"),
     "tagging": ("nlp_lstm.tasks.tagging", "Tagger"),
     "seq2seq": ("nlp_lstm.tasks.seq2seq", "Translator"),
+    "forecast": ("nlp_lstm.tasks.forecast", "Forecaster"),
 }
 
 

@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from nlp_lstm.tasks.exhibits import HeatMap, Picture
+from nlp_lstm.tasks.exhibits import HeatMap, LinePlot, Picture
 
 _FONT = "DejaVu Sans"
 _STYLE = {
@@ -32,6 +32,8 @@ _LONGEST_LABEL = 30
 # In inches: the room of one label beside another, of a character along one, and of a cell with a number in it.
 _LINE, _CHARACTER, _CELL = 0.19, 0.075, 0.45
 _MOST_NUMBERED_COLUMNS = 20
+# In inches: a line plot, the room for its numbers, and its height with its titles.
+_PLOT_WIDTH, _PLOT_HEIGHT, _PLOT_LEFT, _PLOT_ROOM = 8.0, 1.6, 0.8, 2.45
 
 
 def draw_curves(history: Sequence[Mapping[str, float]], metrics: Sequence[str], best_step: int) -> bytes:
@@ -54,7 +56,7 @@ def draw_curves(history: Sequence[Mapping[str, float]], metrics: Sequence[str], 
 
 
 def draw(picture: Picture) -> bytes:
-    maps = picture.maps
+    maps, plots = picture.maps, picture.plots
     # Maps over the same columns are labelled once, at the bottom, and a tall stack also at the top.
     labelled = [
         index + 1 == len(maps) or maps[index + 1].columns != each.columns for index, each in enumerate(maps)
@@ -63,22 +65,32 @@ def draw(picture: Picture) -> bytes:
     widths = [max(2.0, len(each.columns) * (_CELL if _is_numbered(each) else _LINE)) for each in maps]
     tops = [0.35] * len(maps)
     labels_on_top = len(maps) > 2 and not any(labelled[:-1])
-    tops[0] += _room(maps[0].columns) * labels_on_top
+    if labels_on_top:
+        tops[0] += _room(maps[0].columns)
     bottoms = [
         _room(each.columns) + 0.25 * bool(each.column_title) if shown else 0.0
         for each, shown in zip(maps, labelled, strict=True)
     ]
-    left = 0.2 + max(_room(each.rows) + 0.25 * bool(each.row_title) for each in maps)
+    lefts = [0.2 + _room(each.rows) + 0.25 * bool(each.row_title) for each in maps]
+    left = max(lefts + [_PLOT_LEFT] * len(plots))
     title = _readable(picture.title, 120)
     titles = [len(_readable(each.title, 80)) * _CHARACTER * 1.1 for each in maps]
-    width = max(left + max(*widths, *titles) + 0.9, len(title) * _CHARACTER * 1.25 + 0.4)
-    height = 0.5 + sum([*tops, *heights, *bottoms])
+    width = max(
+        left + max(widths + titles + [_PLOT_WIDTH] * len(plots)) + 0.9, len(title) * _CHARACTER * 1.25 + 0.4
+    )
+    height = 0.5 + sum([*tops, *heights, *bottoms]) + _PLOT_ROOM * len(plots)
 
-    with _styled([title, *(text for each in maps for text in (each.title, *each.columns, *each.rows))]):
+    texts = [text for each in maps for text in (each.title, *each.columns, *each.rows)]
+    with _styled([title, *texts, *(each.title + each.step_title for each in plots)]):
         # The places are computed here, as a layout engine would draw everything twice more.
         figure = Figure(figsize=(width, height))
         figure.text(0.2 / width, 1 - 0.12 / height, title, size=11, va="top")
         edge = height - 0.35
+        for plot in plots:
+            bottom = edge - 0.35 - _PLOT_HEIGHT
+            place = (left / width, bottom / height, (width - left - 0.3) / width, _PLOT_HEIGHT / height)
+            _draw_plot(figure.add_axes(place), plot)
+            edge -= _PLOT_ROOM
         for index, each in enumerate(maps):
             edge -= tops[index] + heights[index]
             axes, bar = (
@@ -91,6 +103,19 @@ def draw(picture: Picture) -> bytes:
             axes.set_title(_readable(each.title, 80), loc="left", pad=5 + lift)
             edge -= bottoms[index]
         return _png(figure)
+
+
+def _draw_plot(axes: Axes, plot: LinePlot) -> None:
+    for index, (name, values) in enumerate(plot.lines.items()):
+        colour, width = (("black", 1.2), ("C1", 1.5), ("C0", 0.7))[index % 3]
+        marker = "o" if np.isfinite(values).sum() <= 50 else ""
+        axes.plot(plot.steps, values, label=name, color=colour, linewidth=width, marker=marker, ms=3)
+    for step in plot.rules:
+        axes.axvline(step - 0.5, color="grey", linestyle=":", linewidth=0.6)
+    axes.set_title(_readable(plot.title, 50), loc="left")
+    axes.set_xlabel(_readable(plot.step_title, 80))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
 
 
 def _draw_map(axes: Axes, bar: Axes, heat_map: HeatMap, below: bool, above: bool) -> None:

@@ -135,7 +135,7 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     inspect = add_command("inspect", _inspect, "draw the gates and the state, or the attention, over a text")
-    inspect.add_argument("--text", required=True, help="the text to read")
+    inspect.add_argument("--text", required=True, help="the text to read; to forecast, values or a file")
     inspect.add_argument("--out", required=True, metavar="PICTURE.png", help="the file to write")
 
     export = add_command("export", _export, "write the model as ONNX, and check it in ONNX Runtime")
@@ -148,6 +148,9 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--batch-size", type=int, metavar="N", help="affects only speed and memory")
         command.add_argument("--encoding", help=f"of the input (default: {DEFAULT_ENCODING})")
         command.add_argument("--text-column", metavar="NAME", help="of a table (default: as in training)")
+        series = command.add_argument_group("forecasting", "For a table that leaves these open.").add_argument
+        series("--decimal", metavar="MARK", help="point or comma")
+        series("--date-order", metavar="ORDER", help="dmy, mdy or ymd")
     evaluate.add_argument("--label-column", metavar="NAME", help="of a table (default: as in training)")
     _add_translation(predict, evaluate)
     return parser

@@ -19,12 +19,14 @@ _REGULARISATION = {
     "sentiment": ["model.dropout=interval(0.1,0.6)", "model.embedding_dropout=interval(0.0,0.3)"],
     "tagging": ["model.dropout=interval(0.1,0.6)", "model.embedding_dropout=interval(0.0,0.5)"],
     "seq2seq": ["model.dropout=interval(0.0,0.5)", "model.label_smoothing=interval(0.0,0.2)"],
+    "forecast": ["model.dropout=interval(0.0,0.5)", "model.centre=last,mean", "model.loss=mae,mse"],
 }
 _SHAPES = {
     "lm": ["model.hidden_size=256,384,512"],
     "sentiment": ["model.hidden_size=32,64,128", "model.pooling=max,mean,attention"],
     "tagging": ["model.hidden_size=64,128,256"],
     "seq2seq": ["model.hidden_size=128,256,512"],
+    "forecast": ["model.hidden_size=32,64,128"],
 }
 
 

@@ -1,9 +1,10 @@
 """What a task shows of itself, as plain data. `nlp_lstm.pictures` draws it, and the dashboards show it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 from torch import Tensor
 
 # Rows in a table of examples, and tokens along the side of a picture.
@@ -35,12 +36,24 @@ class HeatMap:
 
 
 @dataclass(frozen=True)
+class LinePlot:
+    title: str
+    steps: Sequence[int]
+    # By name, a value for each step. NaN leaves a gap.
+    lines: Mapping[str, np.ndarray]
+    step_title: str = ""
+    # Steps before which a rule is drawn.
+    rules: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
 class Picture:
-    """Heat maps, one above another. `name` is that of its file."""
+    """Line plots and then heat maps, one above another. `name` is that of its file."""
 
     name: str
     title: str
     maps: Sequence[HeatMap]
+    plots: Sequence[LinePlot] = ()
 
 
 Exhibit = Examples | Picture

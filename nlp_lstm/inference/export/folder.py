@@ -37,6 +37,7 @@ _EXPORTERS = {
     "sentiment": "ClassifierExporter",
     "tagging": "TaggerExporter",
     "seq2seq": "TranslatorExporter",
+    "forecast": "ForecasterExporter",
 }
 
 

@@ -1,0 +1,198 @@
+"""Dates as people write them. A whole column is read in one order of day and month, which is never a silent guess."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from functools import lru_cache
+from itertools import pairwise
+
+import numpy as np
+
+from nlp_lstm.data.number_spellings import NumberColumn, is_number
+from nlp_lstm.data.timeline import SECOND, Dates, Spacing
+from nlp_lstm.errors import UserError
+
+ORDERS = ("dmy", "mdy", "ymd")
+_MEANINGS = {"dmy": "the day first", "mdy": "the month first", "ymd": "the year first"}
+# In English, German, French and Spanish, without accents. Any start of three letters or more stands for a name.
+_MONTHS = (
+    *("january januar janvier enero", "february februar fevrier febrero", "march marz mrz mars marzo"),
+    *("april avril abril", "may mai mayo", "june juni juin junio", "july juli juillet julio"),
+    *("august aout agosto", "september septembre septiembre", "october oktober octobre octubre"),
+    *("november novembre noviembre", "december dezember decembre diciembre"),
+)
+_FILLERS = re.compile(
+    r"\b(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?|the|of|de|at)\b|(?<=\d)(?:st|nd|rd|th|er)\b"
+)
+CLOCK = re.compile(
+    r"(?<![\d:])t?(\d\d?):(\d\d)(?::(\d\d)([.,]\d+)?)? ?([ap])?(?:\.?m\.?)? ?(z|utc|gmt)?([-+]\d\d(?::?\d\d)?)?$",
+    re.IGNORECASE,
+)
+_QUARTER = re.compile(r"(\d{4})[-/ ]?q([1-4])|q([1-4])[-/ ]?(\d{4})")
+_PACKED = re.compile(r"((?:1[89]|2[01])\d\d)(0[1-9]|1[0-2])(\d\d)?")
+_MONTH_AND_TWO_DIGITS = re.compile(r"(\D+)\d\d|\d\d(\D+)")
+_UNIX = re.compile(r"(\d{10})(\d{3})?")
+_EPOCH, _TICK = datetime(1970, 1, 1), timedelta(microseconds=1)
+
+
+@dataclass(frozen=True)
+class DateColumn:
+    dates: Dates
+    # The order of day and month, where it mattered.
+    order: str | None = None
+    # What to tell the user, if the dates alone did not settle that.
+    note: str | None = None
+
+
+def is_date(text: str) -> bool:
+    """A plain number is none, though a column of them may be chosen as dates."""
+    return not is_number(text) and any(_read_moment(text, order) for order in ORDERS)
+
+
+def read_dates(
+    name: str, texts: Sequence[str], place: Callable[[int], str], order: str | None, likely_order: str | None
+) -> DateColumn:
+    """`order` is the user's choice, and `likely_order` is used where the dates allow several."""
+    texts = [text.strip() for text in texts]
+    if all(map(is_number, texts)) and not all(
+        _read_moment(text, "ymd") if _PACKED.fullmatch(text) else _UNIX.fullmatch(text) for text in texts
+    ):
+        numbers = NumberColumn(name, texts, place).values(None)
+        if np.abs(numbers).max() * SECOND >= 2**62:
+            raise UserError(f"{place(int(np.abs(numbers).argmax()))}: the number in {name!r} is no date.")
+        return DateColumn(Dates(np.rint(numbers * SECOND).astype(np.int64), are_numbers=True))
+
+    # Jan-20 is a month of 2020, unless Jan-21 comes next.
+    names = [
+        match[1] or match[2] for match in map(_MONTH_AND_TWO_DIGITS.fullmatch, dict.fromkeys(texts)) if match
+    ]
+    if 2 * sum(left == right for left, right in pairwise(names)) > len(names):
+        raise UserError(
+            f"{place(0)}: the dates in {name!r}, such as {texts[0]!r}, need a year of four digits."
+        )
+    readings: dict[str, list[datetime]] = {}
+    stops = []
+    for each in ORDERS if order is None else [order]:
+        moments = [_read_moment(text, each) for text in texts]
+        if None in moments:
+            stops.append((moments.index(None), each))
+        else:
+            readings[each] = [moment for moment in moments if moment]
+    if not readings:
+        row, each = max(stops)
+        cause = f"does not fit the other dates, which are read with {_MEANINGS[each]}"
+        if not is_date(texts[row]):
+            cause = "is not a date. Write it as 2024-03-31 or 2024-03-31 14:30"
+        raise UserError(f"{place(row)}: {texts[row][:60]!r} in {name!r} {cause}.")
+
+    found = {each: _as_dates(moments, place) for each, moments in readings.items()}
+    first, *others = found
+    differs = np.any([found[each].ticks != found[first].ticks for each in found], axis=0)
+    if not differs.any():
+        return DateColumn(found[first], None if len(others) == len(ORDERS) - 1 else first)
+    row = int(differs.argmax())
+    meanings = " or ".join(dict.fromkeys(str(moments[row].date()) for moments in readings.values()))
+    doubt = f"{place(row)}: {texts[row]!r} could be {meanings}"
+    choose = f"data.date_order when training or --date-order when using a model: {' or '.join(found)}"
+    even = [each for each in found if _is_even(found[each])]
+    if likely_order in found and (likely_order in even or not even):
+        chosen, reason = likely_order, "as in training"
+    elif len(even) == 1:
+        chosen, reason = even[0], "as only that spaces them evenly"
+    elif "dmy" in found and re.match(r"\d+\. ?\d+\.", texts[row]):
+        chosen, reason = "dmy", "as is usual with dots"
+    else:
+        raise UserError(f"{doubt}. Name the order with {choose}.")
+    note = f"{doubt}. The dates are read with {_MEANINGS[chosen]}, {reason}. To choose, use {choose}."
+    return DateColumn(found[chosen], chosen, note)
+
+
+def _is_even(dates: Dates) -> bool:
+    """Whether there is next to no gap. Swapping day and month leaves one after every 12 dates."""
+    distinct = Dates(np.unique(dates.ticks))
+    if len(distinct.ticks) < 2:
+        return True
+    steps = Spacing.fit(distinct).steps_between(distinct)
+    return bool(steps.all() and steps.sum() <= 1.2 * len(steps))
+
+
+def _as_dates(moments: list[datetime], place: Callable[[int], str]) -> Dates:
+    zoned = [moment.tzinfo is not None for moment in moments]
+    if any(zoned) != all(zoned):
+        raise UserError(f"{place(zoned.index(not zoned[0]))}: some dates name a time zone, and some do not.")
+    local = Dates(np.array([(each.replace(tzinfo=None) - _EPOCH) // _TICK for each in moments], np.int64))
+    if not zoned[0]:
+        return local
+    offsets = np.array([(moment.utcoffset() or timedelta()) // _TICK for moment in moments])
+    latest = offsets[local.ticks.argmax()]
+    # Days keep their local time when the clocks change, and hours do not.
+    ticks = local.ticks if local.keep_time_of_day else local.ticks - offsets + latest
+    return Dates(ticks, offset=int(latest) // SECOND)
+
+
+def _read_moment(text: str, order: str) -> datetime | None:
+    text = text.strip()
+    try:
+        if unix := _UNIX.fullmatch(text):
+            return datetime.fromtimestamp(int(unix[1]), UTC) + timedelta(milliseconds=int(unix[2] or 0))
+        if (clock := CLOCK.search(text)) is None:
+            return datetime.combine(_read_day(text, order), time())
+        hour, minute, second, fraction, half, utc, offset = clock.groups("")
+        if half and not 0 < int(hour) <= 12:
+            return None
+        since_midnight = timedelta(
+            hours=int(hour) % 12 + 12 * (half in "pP") if half else int(hour),
+            minutes=int(minute),
+            seconds=float(f"{second or 0}.{fraction[1:]}"),
+        )
+        if since_midnight > timedelta(days=1) or int(minute) > 59:
+            return None
+        midnight = time.fromisoformat(f"00:00{offset or 'Z' * bool(utc)}")
+        return datetime.combine(_read_day(text[: clock.start()], order), midnight) + since_midnight
+    except (ValueError, OverflowError):
+        return None
+
+
+@lru_cache(maxsize=16)  # Neighbouring rows often share a day.
+def _read_day(text: str, order: str) -> date:
+    """Raises ValueError. A month or a quarter stands for its first day."""
+    text = "".join(each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
+    text = _FILLERS.sub(" ", text.casefold()).strip(" ,")
+    if packed := _PACKED.fullmatch(text):
+        return date(int(packed[1]), int(packed[2]), int(packed[3] or 1))
+    if quarter := _QUARTER.fullmatch(text):
+        return date(int(quarter[1] or quarter[4]), 3 * int(quarter[2] or quarter[3]) - 2, 1)
+    if re.fullmatch(r"\d{4}-?w\d\d(-?\d)?", text):
+        return date.fromisoformat(text.upper())
+    parts = re.findall(r"\d+|[^\d\s,./-]+", text)
+    numbers = [part for part in parts if part.isdecimal()]
+    if len(parts) == len(numbers) + 1:
+        month = _month(next(part for part in parts if not part.isdecimal()))
+        if len(numbers) == 1:
+            return date(_year(numbers[0]), month, 1)
+        year_first = bool(numbers) and len(numbers[0]) == 4
+        day, year = numbers[::-1] if year_first else numbers
+        return date(_year(year), month, int(day))
+    if len(parts) == len(numbers) == 2 and max(map(len, numbers)) == 4:
+        number, year = sorted(numbers, key=len)
+        return date(int(year), int(number), 1)
+    fields = dict(zip("ymd" if parts and len(parts[0]) == 4 else order, parts, strict=True))
+    return date(_year(fields["y"]), int(fields["m"]), int(fields["d"]))
+
+
+def _month(word: str) -> int:
+    (month,) = (
+        number
+        for number, names in enumerate(_MONTHS, 1)
+        if len(word) >= 3 and any(name.startswith(word) for name in names.split())
+    )
+    return month
+
+
+def _year(digits: str) -> int:
+    """Two digits are a year from 1969 to 2068, as in POSIX."""
+    if len(digits) not in (2, 4):
+        raise ValueError(digits)
+    return int(digits) if len(digits) == 4 else 1969 + (int(digits) - 69) % 100

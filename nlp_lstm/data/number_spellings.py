@@ -1,0 +1,97 @@
+"""Numbers as people write them: with a decimal point or comma, and with or without thousands separators."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from nlp_lstm.errors import UserError
+
+DECIMALS = ("point", "comma")
+_MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", "--", "?", "."))
+# Units at either end are dropped, so 5% is 5.
+_UNITS = "$€£¥% \t\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_GROUPERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+
+
+def _spelling(decimal: str, thousands: str) -> tuple[re.Pattern[str], dict[int, int | None]]:
+    group = f"[{thousands}{_GROUPERS}]"
+    # India groups all but the last three digits in pairs.
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}}"
+    pattern = rf"(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
+    return re.compile(pattern), str.maketrans(decimal, ".", thousands + _GROUPERS)
+
+
+_SPELLINGS = {"point": _spelling(".", ","), "comma": _spelling(",", ".")}
+
+
+def is_missing(text: str) -> bool:
+    return text.strip().casefold() in _MISSING
+
+
+def read_number(text: str, decimal: str) -> float | None:
+    """NaN for a missing value, and None for what is no finite number."""
+    if is_missing(text):
+        return math.nan
+    digits = text.strip(_UNITS)
+    negative = digits.startswith(("-", "\N{MINUS SIGN}"))
+    digits = digits[negative or digits.startswith("+") :].lstrip(_UNITS)
+    pattern, plain = _SPELLINGS[decimal]
+    if not pattern.fullmatch(digits) or math.isinf(value := float(digits.translate(plain))):
+        return None
+    return -value if negative else value
+
+
+def is_number(text: str) -> bool:
+    return not is_missing(text) and any(read_number(text, decimal) is not None for decimal in DECIMALS)
+
+
+def holds_numbers(texts: Sequence[str]) -> bool:
+    """Whether most values do, so that a slip in a column of numbers is reported rather than the column dropped."""
+    present = [text for text in texts if not is_missing(text)]
+    sample = present[:: 1 + len(present) // 200]
+    return 2 * sum(map(is_number, sample)) > len(sample)
+
+
+class NumberColumn:
+    """One column, which keeps to one decimal mark. `place` names a row in messages."""
+
+    def __init__(
+        self, name: str, texts: Sequence[str], place: Callable[[int], str], decimal: str | None = None
+    ) -> None:
+        self._readings: dict[str, np.ndarray] = {}
+        stops = []
+        for mark in DECIMALS if decimal is None else [decimal]:
+            values: list[float] = []
+            for text in texts:
+                if (value := read_number(text, mark)) is None:
+                    stops.append((len(values), mark))
+                    break
+                values.append(value)
+            else:
+                self._readings[mark] = np.array(values, np.float64)
+        if not self._readings:
+            row, mark = max(stops)
+            cause = "is not a number. Mend it, or leave it empty"
+            if is_number(texts[row]):
+                cause = f"does not fit the decimal {mark} that this column is read with"
+            raise UserError(f"{place(row)}: {texts[row][:60]!r} in {name!r} {cause}.")
+        first, *others = self._readings.values()
+        # The mark, if the column shows it.
+        self.decimal = None if others else next(iter(self._readings))
+        # The first value such as 1,234, in a column with nothing to tell the mark by.
+        self.doubtful, self.doubt = "", ""
+        if others and len(differing := np.flatnonzero(np.abs(first - others[0]) > 0)):
+            row = int(differing[0])
+            self.doubtful = texts[row]
+            self.doubt = f"{place(row)}: {texts[row]!r} in {name!r} could be {first[row]:.15g} or {others[0][row]:.15g}"
+
+    def values(self, likely_decimal: str | None) -> np.ndarray:
+        """With NaN where one is missing. A point that may be either mark is a decimal one."""
+        if likely_decimal is None and "," in self.doubtful:
+            raise UserError(
+                f"{self.doubt}. Name the decimal mark, point or comma, with data.decimal when training or "
+                "--decimal when using a model."
+            )
+        return self._readings[self.decimal or likely_decimal or "point"]

@@ -1,0 +1,290 @@
+"""From a sheet of text to numbers on even steps, in the order of time."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nlp_lstm.checks import check_choice
+from nlp_lstm.data.date_spellings import CLOCK, ORDERS, is_date, read_dates
+from nlp_lstm.data.number_spellings import DECIMALS, NumberColumn, holds_numbers, is_missing
+from nlp_lstm.data.sheets import Sheet
+from nlp_lstm.data.timeline import Dates, Spacing
+from nlp_lstm.errors import UserError
+
+NO_DATES = "none"
+_DUPLICATES = ("error", "mean", "sum", "last")
+# A column of plain numbers holds the dates only under one of these names.
+_DATE_NAMES = (
+    *("date", "datetime", "timestamp", "time", "ds", "t", "step", "index", "period"),
+    *("year", "quarter", "month", "week", "day", "hour"),
+)
+# Gaps that make a series this many times longer come from a wrong date.
+_MOST_STEPS_A_ROW = 10
+_MOST_NOTES = 10
+
+
+@dataclass(frozen=True)
+class SeriesFormat:
+    """How tables are read. What is None is found in the first one, and then holds for the rest."""
+
+    target_columns: Sequence[str] | None = None
+    date_column: str | None = None
+    series_column: str | None = None
+    duplicates: str = "error"
+    decimal: str | None = None
+    date_order: str | None = None
+    # What the training data showed. These settle only what another table leaves open.
+    likely_decimal: str | None = None
+    likely_date_order: str | None = None
+    spacing: Spacing | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("data.duplicates", self.duplicates, _DUPLICATES)
+        if self.decimal is not None:
+            check_choice("The decimal mark", self.decimal, DECIMALS)
+        if self.date_order is not None:
+            check_choice("The date order", self.date_order, ORDERS)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The target columns over one stretch of time."""
+
+    # Names it in messages.
+    name: str
+    # [T, C], with NaN where a value is missing.
+    values: np.ndarray
+    dates: Dates | None = None
+    spacing: Spacing | None = None
+    # Its value in the series column.
+    key: str | None = None
+
+    def dates_of(self, rows: np.ndarray) -> list[str] | list[float] | None:
+        """Rows may lie beyond the end."""
+        if self.dates is None or self.spacing is None:
+            return None
+        return self.spacing.spell(self.dates, rows + 1 - len(self.values))
+
+
+class SeriesReader:
+    """`format` grows more definite with the first sheet. `notes` collects what the user should know."""
+
+    def __init__(self, format: SeriesFormat, is_settled: bool = False) -> None:
+        self.format, self._is_settled = format, is_settled
+        self.notes: list[str] = []
+
+    def read(self, sheet: Sheet) -> list[Recording]:
+        """One recording, or one for each value of the series column."""
+        key_column = self.format.series_column
+        if key_column is not None and (not self._is_settled or self._has(sheet, key_column)):
+            key_column = sheet.column(key_column, "data.series_column")
+        else:
+            key_column = None
+        date_columns = self._date_columns(sheet, key_column)
+        targets = self._targets(sheet, [*date_columns, key_column])
+        values = self._numbers(sheet, targets)
+        filled = ~np.isnan(values).all(1)
+        if not filled.any():
+            raise UserError(f"{sheet.name} holds no values.")
+        # A row without values is a gap. Dates show it anyway, and without them its place does.
+        rows = np.flatnonzero(filled) if date_columns or key_column else np.arange(len(values))
+        dates = self._dates(sheet, date_columns, rows) if date_columns else None
+        if key_column is not None and not date_columns:
+            rows = np.flatnonzero(filled | [bool(key.strip()) for key in sheet.columns[key_column]])
+        groups: dict[str | None, list[int]] = defaultdict(list)
+        for index, row in enumerate(rows.tolist()):
+            groups[None if key_column is None else sheet.columns[key_column][row].strip()].append(index)
+        if "" in groups:
+            raise UserError(f"{sheet.place(rows[groups[''][0]])}: {key_column!r} is empty.")
+
+        recordings = {}
+        for key in sorted(groups, key=lambda key: -len(groups[key])):  # The longest shows the spacing best.
+            members = np.array(groups[key])
+            name = sheet.name if key is None else f"series {key!r} of {sheet.name}"
+            recording = Recording(name, values[rows[members]], key=key)
+            if dates is not None:
+                recording = self._on_steps(recording, dates[members], rows[members], sheet.place)
+            recordings[key] = self._trimmed(recording)
+        if not self._is_settled:
+            date_column = date_columns[0] if date_columns else NO_DATES
+            self.format = replace(self.format, target_columns=targets, date_column=date_column)
+            self._is_settled = True
+        return [recordings[key] for key in groups]
+
+    def told(self) -> list[str]:
+        """The notes, cut short where many series each have their own."""
+        rest = len(self.notes) - _MOST_NOTES
+        return self.notes[:_MOST_NOTES] + [f"There are {rest:,} more such notes."] * (rest > 0)
+
+    @staticmethod
+    def _has(sheet: Sheet, name: str) -> bool:
+        return name.strip().casefold() in (column.strip().casefold() for column in sheet.columns)
+
+    def _date_columns(self, sheet: Sheet, key_column: str | None) -> list[str]:
+        """None, one, or a day and a time of day."""
+        chosen = self.format.date_column
+        if chosen == NO_DATES:
+            return []
+        firsts = {
+            name: next((cell.strip() for cell in cells if not is_missing(cell)), "")
+            for name, cells in sheet.columns.items()
+        }
+        if chosen is not None and (not self._is_settled or (sheet.has_header and self._has(sheet, chosen))):
+            found = [sheet.column(chosen, "data.date_column")]
+        else:
+            free = [name for name in firsts if name not in (key_column, *(self.format.target_columns or ()))]
+            found = [name for name in free if is_date(firsts[name])]
+            if not found and len(sheet.columns) > 1 and not self._is_settled:
+                found = [name for name in free if _may_be_dates(name, sheet.columns[name], key_column)]
+        if not found or CLOCK.search(firsts[found[0]]):
+            return found[:1]
+        return [found[0], *(name for name in firsts if CLOCK.match(firsts[name]))][:2]
+
+    def _targets(self, sheet: Sheet, taken: Sequence[str | None]) -> list[str]:
+        wanted = self.format.target_columns
+        free = [name for name in sheet.columns if name not in taken]
+        numeric = [name for name in free if holds_numbers(sheet.columns[name])]
+        if wanted is None:
+            targets = [name for name in numeric if name.strip()]
+            if not targets:
+                listed = ", ".join(repr(name[:60]) for name in sheet.columns)
+                raise UserError(
+                    f"{sheet.name} has no column of numbers to forecast. Its columns are: {listed}."
+                )
+            if others := [name for name in free if name not in numeric and name.strip()]:
+                self.notes.append(f"Left out, as they hold no numbers: {', '.join(map(repr, others))}.")
+            return targets
+        by_position = self._is_settled and not sheet.has_header
+        if by_position and len(wanted) in (len(free), len(numeric)):
+            return free if len(free) == len(wanted) else numeric
+        if self._is_settled and len(wanted) == len(numeric) and all(map(str.isdecimal, wanted)):
+            return numeric  # The training data had no names to go by.
+        if by_position and not all(map(str.isdecimal, wanted)):
+            example = ", ".join(f'"{name}": [...]' for name in wanted[:2])
+            raise UserError(
+                f"{sheet.name} has {len(free)} unnamed column(s), and the model reads {len(wanted)}: "
+                f"{', '.join(wanted)}. Give a file with a header, or JSON such as {{{example}}}."
+            )
+        targets = [sheet.column(name, "data.target_columns, when training") for name in wanted]
+        for name in targets:
+            if name in taken or targets.count(name) > 1:
+                raise UserError(f"The column {name!r} of {sheet.name} is chosen twice.")
+        return targets
+
+    def _numbers(self, sheet: Sheet, targets: Sequence[str]) -> np.ndarray:
+        chosen = self.format.decimal
+        columns = [NumberColumn(name, sheet.columns[name], sheet.place, chosen) for name in targets]
+        shown = {column.decimal for column in columns}
+        if any(column.doubt for column in columns):  # The other columns may settle it.
+            shown |= {_decimal_of(cells) for cells in sheet.columns.values()}
+        shown -= {None}
+        likely = next(iter(shown)) if len(shown) == 1 else "point" if sheet.is_typed else None
+        if not self._is_settled:
+            self.format = replace(self.format, likely_decimal=likely)
+        elif likely is None and (likely := self.format.likely_decimal):
+            self.notes += [
+                f"{column.doubt}. It is read with a decimal {likely}, as in training."
+                for column in columns
+                if column.doubt and (likely == "comma" or "," in column.doubtful)
+            ]
+        return np.stack([column.values(likely) for column in columns], 1)
+
+    def _dates(self, sheet: Sheet, names: Sequence[str], rows: np.ndarray) -> Dates:
+        texts = [" ".join(sheet.columns[name][row].strip() for name in names) for row in rows]
+        orders = self.format.date_order, self.format.likely_date_order
+        found = read_dates(names[0], texts, lambda index: sheet.place(rows[index]), *orders)
+        self.notes += [found.note] if found.note else []
+        if not self._is_settled:
+            self.format = replace(self.format, likely_date_order=found.order)
+        return found.dates
+
+    def _on_steps(
+        self, recording: Recording, dates: Dates, rows: np.ndarray, place: Callable[[int], str]
+    ) -> Recording:
+        """Sorted, with a row for every step. `rows` are those of the sheet."""
+        if (back := np.diff(dates.ticks) < 0).any():
+            self.notes.append(f"{place(rows[back.argmax() + 1])}: the dates go back, so the rows are sorted.")
+        order = np.argsort(dates.ticks, kind="stable")
+        dates, rows, values = dates[order], rows[order], recording.values[order]
+        is_new = np.r_[True, np.diff(dates.ticks) > 0]
+        if not is_new.all():
+            second = int(is_new.argmin())
+            repeat = f"{place(rows[second])} has the same date as {place(rows[second - 1])}"
+            values = self._merged(values, np.flatnonzero(is_new), repeat)
+            dates, rows = dates[is_new], rows[is_new]
+        if len(rows) == 1 and self.format.spacing is None:
+            raise UserError(f"There is only one date in {recording.name}.")
+        spacing = self.format.spacing or Spacing.fit(dates)
+        self.format = replace(self.format, spacing=spacing)
+        steps = spacing.steps_between(dates)
+        if dates.are_numbers != (spacing.unit == "number") or (len(steps) > 1 and 1 not in steps):
+            found = f"{Spacing.fit(dates)} apart" if len(steps) else "of another kind"
+            raise UserError(f"The dates of {recording.name} are {found}, and those of training {spacing}.")
+        if not steps.all():
+            raise UserError(
+                f"{place(rows[steps.argmin() + 1])}: the dates are {spacing} apart, and this one falls between "
+                "two steps. Resample the series, or train with data.date_column=none to take the rows as they come."
+            )
+        if absent := int(steps.sum()) - len(steps):
+            gap = f"{int(steps.max()) - 1:,} step(s) before {place(rows[steps.argmax() + 1])}"
+            if steps.sum() > _MOST_STEPS_A_ROW * len(rows):
+                raise UserError(f"The dates are {spacing} apart, but lack {gap}. Is a date there mistyped?")
+            self.notes.append(f"The dates lack {absent:,} step(s) of {spacing}. The longest gap is {gap}.")
+        spread = np.full((steps.sum() + 1, values.shape[1]), np.nan)
+        spread[np.r_[0, steps.cumsum()]] = values
+        return replace(recording, values=spread, dates=dates, spacing=spacing)
+
+    def _merged(self, values: np.ndarray, starts: np.ndarray, repeat: str) -> np.ndarray:
+        how, count = self.format.duplicates, len(values) - len(starts)
+        known = ~np.isnan(values)
+        latest = np.maximum.reduceat(np.where(known, np.arange(len(values))[:, None], -1), starts)
+        last = np.where(latest < 0, np.nan, np.take_along_axis(values, latest, 0))
+        if how == "error":
+            if (np.fmax.reduceat(values, starts) > np.fmin.reduceat(values, starts)).any():
+                raise UserError(
+                    f"{repeat}, and {count:,} row(s) in all repeat a date. To merge them, train with "
+                    "data.duplicates=mean, sum or last. If a column names the series of each row, give it as "
+                    "data.series_column."
+                )
+            how = "same"
+        self.notes.append(f"{repeat}. {count:,} such row(s) are merged, into the {how} value.")
+        if how in ("last", "same"):
+            return last
+        sums = np.where(latest < 0, np.nan, np.add.reduceat(np.nan_to_num(values), starts))
+        return sums if how == "sum" else sums / np.add.reduceat(known.astype(int), starts).clip(min=1)
+
+    def _trimmed(self, recording: Recording) -> Recording:
+        """Without empty rows at either end, of which a dated recording has none."""
+        filled = np.flatnonzero(~np.isnan(recording.values).all(1))
+        if not len(filled):
+            raise UserError(f"There are no values in {recording.name}.")
+        values = recording.values[filled[0] : filled[-1] + 1]
+        if missing := int(np.isnan(values).sum()):
+            self.notes.append(
+                f"{missing:,} of the {values.size:,} values in {recording.name} are missing. The model reads the "
+                "value before in their place, and they are never scored."
+            )
+        return replace(recording, values=values)
+
+
+def _may_be_dates(name: str, cells: Sequence[str], key_column: str | None) -> bool:
+    """By its name. Years that repeat beside months are no dates, but a repeated date is reported later."""
+    name = name.strip().casefold()
+    is_distinct = key_column is not None or 2 * len(set(cells)) > len(cells)
+    if name in _DATE_NAMES[:3]:
+        return True
+    if name not in _DATE_NAMES or not is_distinct or not holds_numbers(cells):
+        return False
+    # T is as often a temperature, and time a duration.
+    numbers = NumberColumn(name, cells, str).values("point")
+    changes = np.diff(numbers[~np.isnan(numbers)])
+    return bool(len(changes) and max((changes > 0).mean(), (changes < 0).mean()) >= 0.8)
+
+
+def _decimal_of(cells: Sequence[str]) -> str | None:
+    try:
+        return NumberColumn("", cells, str).decimal
+    except UserError:
+        return None

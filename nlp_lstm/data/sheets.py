@@ -1,0 +1,139 @@
+"""A table of series as columns of text: from a file, a line of input or Python values."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nlp_lstm.data.date_spellings import is_date
+from nlp_lstm.data.number_spellings import is_missing, is_number
+from nlp_lstm.data.tables import Table, is_table, read_table
+from nlp_lstm.data.text_files import read_text, split_lines
+from nlp_lstm.errors import UserError
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    columns: dict[str, Sequence[str]]
+    # Names a row in messages.
+    place: Callable[[int], str]
+    # If not, the columns are named 1, 2, 3, ...
+    has_header: bool = True
+    # Whether a program wrote the numbers, with decimal points.
+    is_typed: bool = False
+
+    def column(self, name: str, setting: str) -> str:
+        """The column of that name, in any case."""
+        return Table(self.name, list(self.columns), iter(())).column(name, (), setting)
+
+
+def read_sheet(path: Path, encoding: str) -> Sheet:
+    """A table with or without a header, or a text file with a value on each line or all on one."""
+    if is_table(path):
+        table = read_table(path, encoding)
+        if {".csv", ".tsv"}.isdisjoint(suffix.lower() for suffix in path.suffixes[-2:]):
+            return table_sheet(table, is_typed=True)
+        if len(table.columns) > 1:
+            if not _is_data(table.columns):
+                return table_sheet(table)
+            sheet = table_sheet(read_table(path, encoding, has_header=False), has_header=False)
+            cells = [cell for column in sheet.columns.values() for cell in column]
+            return _one_series(sheet.name, cells) if len(cells) == len(sheet.columns) else sheet
+    # A single column needs no delimiter, so a spreadsheet leaves its decimal commas unquoted.
+    lines = [line.strip().strip('"') for line in split_lines(read_text(path, encoding))]
+    filled = [number for number, line in enumerate(lines) if line]
+    if not filled:
+        raise UserError(f"{path} is empty.")
+    if len(filled) == 1 and all(map(is_number, _split(lines[filled[0]]))):
+        return _one_series(str(path), _split(lines[filled[0]]))
+    if all(len(re.split(r"[\s,;]+", lines[number])) > 2 for number in filled[:3]):
+        raise UserError(f"{path} seems to have several columns. Save it as a .csv or .tsv file.")
+    has_header = not _is_data([lines[filled[0]]])
+    start = filled[0] + has_header
+    columns: dict[str, Sequence[str]] = {lines[filled[0]] if has_header else "1": lines[start:]}
+    return Sheet(str(path), columns, lambda row: f"{path}, line {start + row + 1}", has_header)
+
+
+def table_sheet(table: Table, has_header: bool = True, is_typed: bool = False) -> Sheet:
+    for name in filter(str.strip, table.columns):
+        table.column(name, (), "another name")  # It refuses twins.
+    places: list[str] = []
+    columns: dict[str, list[str]] = {name: [] for name in table.columns}
+    for row in table.rows:
+        places.append(row.place)
+        for name, cells in columns.items():
+            cells.append(_text(row.values.get(name)))
+    return Sheet(table.name, dict(columns), places.__getitem__, has_header, is_typed)
+
+
+def as_sheet(given: Any, name: str) -> Sheet:
+    """One input of `predict`: a line of text, values, rows of values, rows by name, or columns by name."""
+    if isinstance(given, Sheet):
+        return given
+    if isinstance(given, str):
+        if not given.lstrip().startswith(("[", "{")):
+            return _one_series(name, _split(given))
+        try:
+            given = json.loads(given)
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{name} starts like JSON, but is not: {error}.") from error
+    if hasattr(given, "reset_index"):  # pandas keeps the dates in the index.
+        given = given.reset_index(drop=given.index.dtype.kind in "iu" and not given.index.name).to_dict(
+            "list"
+        )
+    given = _listed(given)
+    if not isinstance(given, Mapping | list):
+        raise UserError(f"{name} is a single value. An input is a whole history, as in predict([[6, 7, 8]]).")
+    has_header = isinstance(given, Mapping) or any(isinstance(row, Mapping) for row in given[:1])
+    columns = given if isinstance(given, Mapping) else _columns_of(given, name)
+    columns = {str(key): _listed(column) for key, column in columns.items()}
+    if (
+        not all(isinstance(each, list) for each in columns.values())
+        or len(set(map(len, columns.values()))) > 1
+    ):
+        raise UserError(f"{name}: each column must be a list, and all must be equally long.")
+    texts: dict[str, Sequence[str]] = {key: list(map(_text, column)) for key, column in columns.items()}
+    return Sheet(name, texts, lambda row: f"{name}, row {row + 1}", has_header, is_typed=True)
+
+
+def _columns_of(rows: list[Any], name: str) -> dict[Any, list[Any]]:
+    rows = [row if isinstance(row, Mapping | list) else [row] for row in map(_listed, rows)]
+    named = [row if isinstance(row, Mapping) else dict(enumerate(row, 1)) for row in rows]
+    for number, row in enumerate(named, 1):
+        if row.keys() != named[0].keys():
+            raise UserError(f"{name}, row {number}: its columns differ from those of the first row.")
+    return {key: [row[key] for row in named] for key in (named[0] if named else [1])}
+
+
+def _listed(value: Any) -> Any:
+    if getattr(getattr(value, "dtype", None), "kind", "") == "M":  # NumPy would list dates as nanoseconds.
+        value = value.astype(str)
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else value
+
+
+def _text(value: object) -> str:
+    return "" if value is None else str(value)
+
+
+def _is_data(cells: Sequence[str]) -> bool:
+    """Whether a first row is no header. pandas leaves its index unnamed, and numbers the other columns."""
+    values = [cell for cell in cells if not is_missing(cell)]
+    if not cells[0].strip() or not values:
+        return False
+    return is_date(values[0]) or all(is_number(cell) or is_date(cell) for cell in values)
+
+
+def _split(line: str) -> list[str]:
+    """Values with semicolons or spaces between them may hold commas."""
+    line = line.strip()
+    if ";" in line or "\t" in line:
+        return re.split("[;\t]", line)
+    return line.split(",") if ", " in line or len(line.split()) == 1 else line.split()
+
+
+def _one_series(name: str, cells: Sequence[str]) -> Sheet:
+    return Sheet(name, {"1": cells}, lambda row: f"{name}, value {row + 1}", has_header=False)

@@ -1,0 +1,171 @@
+"""The forecaster: its loss, its metrics beside the baselines', and its predictions."""
+
+import copy
+import json
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
+from nlp_lstm.data.series import Recording, SeriesFormat, SeriesReader
+from nlp_lstm.data.sheets import as_sheet, read_sheet
+from nlp_lstm.data.text_files import find_files
+from nlp_lstm.data.timeline import Spacing
+from nlp_lstm.data.windows import Scaling, Span, Windows, filled
+from nlp_lstm.errors import UserError
+from nlp_lstm.tasks import forecast_exhibits
+from nlp_lstm.tasks.base import Record, State, Step, Task
+from nlp_lstm.tasks.exhibits import Exhibit, Picture
+from nlp_lstm.tasks.forecast_metrics import error_metrics, error_sums, error_table
+from nlp_lstm.tasks.forecast_network import ForecasterSettings, ForecastNetwork
+
+_log = logging.getLogger(__name__)
+
+_SERIES_FILE = "series.json"
+
+
+class Forecaster(Task):
+    name = "forecast"
+    selection = ("mse", "min")
+    prediction_batch_size = 256
+    evaluation_batch_size = 128
+
+    def __init__(
+        self,
+        format: SeriesFormat,
+        span: Span,
+        scaling: Scaling,
+        settings: ForecasterSettings,
+        orthogonal: bool = True,
+    ) -> None:
+        super().__init__()
+        self.format, self.span, self.scaling, self.settings = format, span, scaling, settings
+        self.columns = list(format.target_columns or ())
+        if not len(self.columns) == len(scaling.means) == len(scaling.deviations):
+            raise ValueError("every target column needs one mean and one deviation")
+        self.network = ForecastNetwork(span, len(self.columns), settings, orthogonal)
+
+    def step(self, batch: Batch, state: State) -> Step:
+        history, future, known = (batch.tensors[name] for name in ("history", "future", "known"))
+        errors = (self.network(history) - future) * known
+        loss = errors.abs().sum() if self.settings.loss == "mae" else errors.square().sum()
+        totals = {"loss": loss.detach(), "count": known.sum()}
+        if not self.training:
+            baselines = history[:, -1:], batch.tensors["seasonal"]
+            totals["errors"] = error_sums(errors, *((each - future) * known for each in baselines))
+            totals["counts"] = known.sum((0, 1))
+        return Step(loss, totals)
+
+    def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, float]:
+        return {
+            "loss": float(totals["loss"] / totals["count"]),
+            **error_metrics(totals["errors"], totals["counts"], self.columns, self.scaling.deviations),
+        }
+
+    def breakdown(self, metrics: Mapping[str, float]) -> str:
+        return error_table(metrics, self.columns, self.span.season)
+
+    def with_options(self, **options: Any) -> Self:
+        """`decimal` and `date_order`, for a table that leaves them open."""
+        chosen = {key: options.pop(key) for key in ("decimal", "date_order") if key in options}
+        super().with_options(**options)  # It refuses what is left.
+        view = copy.copy(self)  # It shares the weights.
+        view.format = replace(self.format, **chosen)
+        return view
+
+    def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
+        recordings = [each for file in find_files(files) for each in self.read(read_sheet(file, encoding))]
+        return Windows.of_whole(recordings, self.span, self.scaling).batches(batch_size, Shard())
+
+    def read_for_prediction(self, file: Path, encoding: str) -> Iterator[Any]:
+        """A file is one input."""
+        return (read_sheet(each, encoding) for each in find_files([file]))
+
+    def read(self, given: Any, name: str = "the input") -> list[Recording]:
+        reader = SeriesReader(self.format, is_settled=True)
+        recordings = reader.read(as_sheet(given, name))
+        for note in reader.told():
+            _log.warning("%s", note)
+        return recordings
+
+    def history(self, recording: Recording) -> np.ndarray:
+        """The standardised [lookback, C] at its end."""
+        lookback, count = self.span.lookback, len(recording.values)
+        if count < lookback:
+            advice = " A line of input is a whole history. For a value on each line, give a file." * (
+                count == 1
+            )
+            raise UserError(
+                f"The model reads the last {lookback} steps, but {recording.name} has {count}.{advice}"
+            )
+        if (empty := np.isnan(recording.values[-lookback:]).all(0)).any():
+            raise UserError(
+                f"{self.columns[empty.argmax()]!r} has no value in the last {lookback} steps of {recording.name}."
+            )
+        return self.scaling.standardised(filled(recording.values)[-lookback:], recording.name)
+
+    def predict(self, inputs: Iterable[Any], batch_size: int) -> Iterator[Record]:
+        """An input with a series column has a record for each of its series."""
+        if isinstance(inputs, Mapping) or hasattr(inputs, "reset_index"):
+            raise UserError("predict takes a list of inputs. For a single table, write predict([table]).")
+        recordings = (
+            each for number, given in enumerate(inputs, 1) for each in self.read(given, f"input {number}")
+        )
+        ends = ((self.history(each), self._heading(each)) for each in recordings)
+        while batch := list(islice(ends, batch_size)):
+            forecasts = self.forecast(np.stack([history for history, _ in batch]))
+            for (_, heading), values in zip(batch, forecasts, strict=True):
+                yield {**heading, "forecast": dict(zip(self.columns, values.T.tolist(), strict=True))}
+
+    def forecast(self, histories: np.ndarray) -> np.ndarray:
+        """[B, horizon, C] in the original units, from standardised [B, lookback, C]."""
+        with self.evaluating():
+            found = self.network(torch.from_numpy(histories).to(self.device))
+        return self.scaling.restored(found.cpu().numpy())
+
+    def _heading(self, recording: Recording) -> Record:
+        dates = recording.dates_of(len(recording.values) + np.arange(self.span.horizon))
+        return {
+            key: value for key, value in (("series", recording.key), ("dates", dates)) if value is not None
+        }
+
+    def exhibits(self, batches: Iterable[Batch], split: str) -> list[Exhibit]:
+        return forecast_exhibits.exhibits(self, batches, split)
+
+    def inspect(self, text: str) -> Picture:
+        return forecast_exhibits.inspect(self, text)
+
+    def save_assets(self, folder: Path) -> dict[str, Any]:
+        # The user's choices described the training files. For others they are only the likely ones.
+        format = replace(
+            self.format,
+            decimal=None,
+            date_order=None,
+            likely_decimal=self.format.decimal or self.format.likely_decimal,
+            likely_date_order=self.format.date_order or self.format.likely_date_order,
+        )
+        series = {"format": asdict(format), "scaling": asdict(self.scaling)}
+        (folder / _SERIES_FILE).write_text(json.dumps(series, indent=2) + "\n", encoding="utf-8")
+        settings = replace(self.settings, segment_length=self.network.segment)
+        return {"span": asdict(self.span), "model": settings.portable()}
+
+    @classmethod
+    def from_assets(cls, folder: Path, settings: Mapping[str, Any]) -> Self:
+        path = folder / _SERIES_FILE
+        try:
+            series = json.loads(path.read_text(encoding="utf-8"))
+            spacing = series["format"].pop("spacing")
+            format = SeriesFormat(**series["format"], spacing=spacing and Spacing(**spacing))
+            scaling = Scaling(**series["scaling"])
+        except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
+            raise UserError(f"{path} is missing or damaged: {error}") from error
+        # Orthogonal weights are slow to draw, and these are about to be replaced.
+        model = ForecasterSettings(**settings["model"])
+        return cls(format, Span(**settings["span"]), scaling, model, orthogonal=False)

@@ -1,0 +1,111 @@
+"""The forecaster's layers: normalise a window, read it in segments, and give the whole horizon at once."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from nlp_lstm.checks import check_choice, check_fields, check_integer
+from nlp_lstm.data.windows import Span
+from nlp_lstm.errors import UserError
+from nlp_lstm.nn import BACKENDS, CELL_NAMES, recurrent_layer
+
+# Added to a window's variance, so that a constant window can be divided by its deviation.
+LEAST_VARIANCE = 1e-12
+
+
+@dataclass(frozen=True)
+class ForecasterSettings:
+    """The `model` settings, which conf/task/forecast.yaml explains and gives its defaults for training."""
+
+    embedding_size: int
+    hidden_size: int
+    segment_length: int | None = None
+    centre: str = "last"
+    rescale: bool = True
+    num_layers: int = 1
+    cell: str = "lstm"
+    layer_norm: bool = False
+    bidirectional: bool = False
+    loss: str = "mae"
+    dropout: float = 0.0
+    recurrent_dropout: float = 0.0
+    weight_dropout: float = 0.0
+    embedding_dropout: float = 0.0
+    backend: str = "auto"
+
+    def __post_init__(self) -> None:
+        check_choice("cell", self.cell, CELL_NAMES)
+        check_choice("model.backend", self.backend, BACKENDS)
+        check_choice("model.centre", self.centre, ("last", "mean", "none"))
+        check_choice("model.loss", self.loss, ("mae", "mse"))
+        check_fields("model", self)
+        if self.segment_length is not None:
+            check_integer("model.segment_length", self.segment_length)
+
+    def portable(self) -> dict[str, Any]:
+        """For a model folder. The backend belongs to the machine that trained."""
+        return {name: value for name, value in asdict(self).items() if name != "backend"}
+
+
+class ForecastNetwork(nn.Module):
+    """Each column is forecast from its own past, by weights that all share and a vector of its own."""
+
+    def __init__(self, span: Span, columns: int, settings: ForecasterSettings, orthogonal: bool) -> None:
+        super().__init__()
+        self.centre, self.rescale = settings.centre, settings.rescale
+        self.segment = settings.segment_length or _usual_segment(span)
+        if self.segment > span.lookback:
+            raise UserError(f"model.segment_length must be at most data.lookback, which is {span.lookback}.")
+        # Zeros before the oldest value fill its segment.
+        self.padding = -span.lookback % self.segment
+        self.embedding = nn.Linear(self.segment, settings.embedding_size)
+        self.column_vectors = nn.Parameter(0.1 * torch.randn(columns, settings.embedding_size))
+        self.embedding_dropout = nn.Dropout(settings.embedding_dropout)
+        self.recurrent = recurrent_layer(
+            settings.cell,
+            settings.embedding_size,
+            settings.hidden_size,
+            num_layers=settings.num_layers,
+            bidirectional=settings.bidirectional,
+            layer_norm=settings.layer_norm,
+            dropout=settings.dropout,
+            recurrent_dropout=settings.recurrent_dropout,
+            weight_dropout=settings.weight_dropout,
+            backend=settings.backend,
+            orthogonal=orthogonal,
+        )
+        self.dropout = nn.Dropout(settings.dropout)
+        self.output = nn.Linear(self.recurrent.output_size, span.horizon)
+
+    def forward(self, history: Tensor) -> Tensor:
+        """[B, horizon, C] from [B, lookback, C], both standardised."""
+        windows = history.mT
+        # Measured from the last value, a constant window is exactly zero.
+        last = windows[..., -1:]
+        changes = windows - last
+        mean = changes.mean(2, keepdim=True)
+        scale = (
+            ((changes - mean).square().mean(2, keepdim=True) + LEAST_VARIANCE).sqrt() if self.rescale else 1
+        )
+        shift = mean if self.centre == "mean" else -last if self.centre == "none" else 0
+        segments = functional.pad((changes - shift) / scale, (self.padding, 0)).unflatten(
+            2, (-1, self.segment)
+        )
+        embedded = self.embedding(segments.permute(2, 0, 1, 3)).relu() + self.column_vectors  # [T, B, C, E]
+        states, _ = self.recurrent(self.embedding_dropout(embedded).flatten(1, 2))
+        summary, size = states[-1], self.recurrent.hidden_size
+        if self.recurrent.bidirectional:
+            summary = torch.cat([summary[:, :size], states[0, :, size:]], 1)
+        ahead = self.output(self.dropout(summary)).unflatten(0, windows.shape[:2]).to(history.dtype)
+        return (ahead * scale + (last + shift)).mT
+
+
+def _usual_segment(span: Span) -> int:
+    """A season, where several fit into the window."""
+    if span.season > 1 and 2 * span.season <= span.lookback <= 64 * span.season:
+        return span.season
+    return math.isqrt(span.lookback)
