@@ -166,14 +166,14 @@ class Graph:
         # A loop's results must be distinct, and made inside it.
         results = [value.op("Identity") for value in body(*arguments)]
         inner, self._nodes = self._nodes, outer
-        ends = (
+        inputs, outputs = (
             [helper.make_empty_tensor_value_info(each.name) for each in end] for end in (arguments, results)
         )
         return self.node(
             "Scan",
             [*states, *sequences],
             len(results),
-            body=helper.make_graph(inner, "step", *ends),
+            body=helper.make_graph(inner, "step", inputs, outputs),
             num_scan_inputs=len(sequences),
             scan_input_directions=[int(reverse)] * len(sequences),
             scan_output_directions=[int(reverse)] * (len(results) - len(states)),

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from nlp_lstm.inference.export.exporter import Comparison, Exporter, Run, padded_inputs, random_rows
-from nlp_lstm.inference.export.graph import FLOAT, Graph, Value
+from nlp_lstm.inference.export.graph import FLOAT, Graph, Shape, Value
 from nlp_lstm.inference.export.recurrence import Padded, recur, state_names
 from nlp_lstm.tasks.lm import LanguageModel
 from nlp_lstm.tasks.lm_network import Reader
@@ -21,7 +21,7 @@ class LanguageExporter(Exporter[LanguageModel]):
     def graphs(self, int8: bool) -> dict[str, Graph]:
         graph, network = Graph(int8), self.task.network
         padded = Padded.input(graph, self.task.tokenizer.line_end)
-        shape = ["batch", self.task.settings.num_layers, self.task.settings.hidden_size]
+        shape: Shape = ["batch", self.task.settings.num_layers, self.task.settings.hidden_size]
         initial = [graph.input(name, FLOAT, shape).permute(1, 0, 2) for name in self._state_names]
         embedded = graph.apply(network.embedding, padded.ids) * network.embedding_scale
 

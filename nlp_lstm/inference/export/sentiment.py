@@ -1,9 +1,10 @@
 """The text classifier in ONNX."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 from torch.nn.utils.rnn import pack_sequence
 
 from nlp_lstm.inference.export.exporter import Comparison, Exporter, Run, padded_inputs, random_rows
@@ -12,6 +13,7 @@ from nlp_lstm.inference.export.layers import pool, self_attention, sum_steps
 from nlp_lstm.inference.export.recurrence import Padded, recur
 from nlp_lstm.nn.self_attention import SelfAttention
 from nlp_lstm.tasks.class_evidence import PAIR_MULTIPLIER, ClassEvidence
+from nlp_lstm.tasks.classifier import PooledClassifier
 from nlp_lstm.tasks.sentiment import Classifier
 
 
@@ -28,13 +30,8 @@ class ClassifierExporter(Exporter[Classifier]):
         if task.evidence is not None:
             hints, votes = _evidence(task.evidence, padded)
             embedded = hints + embedded * graph.constant(task.embedding_gates[:, None]).select(0, padded.ids)
-        features, _ = recur(task.encoder.recurrent, embedded, padded)
-        if isinstance(task.self_attention, SelfAttention):
-            features = self_attention(task.self_attention, features, padded)
-        logits = graph.apply(task.output, pool(task.pooling, features, task.encoder.output_size, padded))
-        logits = logits if votes is None else logits + votes
-        graph.output("probabilities", logits.op("Softmax"), FLOAT, ["batch", len(task.labels)])
-        graph.output("logits", logits, FLOAT, ["batch", len(task.labels)])
+        logits = class_logits(task, embedded, padded)
+        output_classes(task, logits if votes is None else logits + votes)
         return {"model": graph}
 
     def facts(self) -> dict[str, Any]:
@@ -44,9 +41,24 @@ class ClassifierExporter(Exporter[Classifier]):
         rows = random_rows(len(self.task.tokenizer), lengths, random)
         found = run("model", padded_inputs(rows))
         packed = pack_sequence([row[: self.task.max_tokens] for row in rows])
-        logits = self.task(packed.data, packed.batch_sizes)
-        yield "logits", found["logits"], logits
-        yield "probabilities", found["probabilities"], logits.softmax(1)
+        return class_comparisons(found, self.task(packed.data, packed.batch_sizes))
+
+
+def class_logits(task: PooledClassifier, embedded: Value, padded: Padded) -> Value:
+    features, _ = recur(task.encoder.recurrent, embedded, padded)
+    if isinstance(task.self_attention, SelfAttention):
+        features = self_attention(task.self_attention, features, padded)
+    return embedded.graph.apply(task.output, pool(task.pooling, features, task.encoder.output_size, padded))
+
+
+def output_classes(task: PooledClassifier, logits: Value) -> None:
+    logits.graph.output("probabilities", logits.op("Softmax"), FLOAT, ["batch", len(task.labels)])
+    logits.graph.output("logits", logits, FLOAT, ["batch", len(task.labels)])
+
+
+def class_comparisons(found: Mapping[str, Tensor], logits: Tensor) -> Iterator[Comparison]:
+    yield "logits", found["logits"], logits
+    yield "probabilities", found["probabilities"], logits.softmax(1)
 
 
 def _evidence(evidence: ClassEvidence, padded: Padded) -> tuple[Value, Value]:

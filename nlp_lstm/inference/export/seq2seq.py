@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.utils.rnn import pack_sequence
 
 from nlp_lstm.cells.attention import attentional, score_term
 from nlp_lstm.data.pairs import as_sentence
 from nlp_lstm.inference.export.exporter import Comparison, Exporter, Run, padded_inputs, random_rows
-from nlp_lstm.inference.export.graph import FLOAT, INT64, Graph, Shape
+from nlp_lstm.inference.export.graph import FLOAT, INT64, Graph, Shape, Value
 from nlp_lstm.inference.export.layers import pool
 from nlp_lstm.inference.export.recurrence import Padded, advance, recur, state_names
 from nlp_lstm.tasks.seq2seq import Translator
@@ -31,11 +32,15 @@ class TranslatorExporter(Exporter[Translator]):
         shape: Shape = ["batch", settings.num_layers, settings.hidden_size]
         return fed | dict.fromkeys(state_names(settings.cell), shape)
 
+    def _embed(self, graph: Graph) -> tuple[Value, Padded]:
+        encoder = self.task.network.encoder
+        padded = Padded.input(graph, self.task.tokenizers.source.line_end).never_empty()
+        return graph.apply(encoder.embedding, padded.ids) * float(encoder.embedding_scale), padded
+
     def _encoder(self, graph: Graph) -> Graph:
         encoder, decoder, settings = self.task.network.encoder, self.task.network.decoder, self.task.settings
         width, names = settings.hidden_size, state_names(settings.cell)
-        padded = Padded.input(graph, self.task.tokenizers.source.line_end).never_empty()
-        embedded = graph.apply(encoder.embedding, padded.ids) * float(encoder.embedding_scale)
+        embedded, padded = self._embed(graph)
         rows, _ = recur(encoder.recurrent, embedded, padded)
         keys = rows.reshape(0, 0, -1, width).sum(2) if decoder.key is None else graph.apply(decoder.key, rows)
         for name, value in (("keys", keys), ("values", graph.apply(decoder.value, rows))):
@@ -81,24 +86,31 @@ class TranslatorExporter(Exporter[Translator]):
         graph.output("logits", logits, FLOAT, ["batch", len(self.task.tokenizers.target)])
         graph.output("attention", shares, FLOAT, ["batch", "length"])
         after = dict(zip(names, (graph.stack(parts, 1) for parts in zip(*states, strict=True)), strict=True))
+        after["feed"] = output
         for name, shape in self._carried.items():
-            graph.output(f"next_{name}", after.get(name, output), FLOAT, shape)
+            graph.output(f"next_{name}", after[name], FLOAT, shape)
         return graph
 
     def facts(self) -> dict[str, Any]:
-        source, target = self.task.tokenizers.source, self.task.tokenizers.target
-        return {
-            "source_prefix": as_sentence("a", source.kind).removesuffix("a"),
-            "line_end_id": target.line_end,
-            "unknown_id": target.unknown,
-        }
+        target = self.task.tokenizers.target
+        return {**self._source_facts(), "line_end_id": target.line_end, "unknown_id": target.unknown}
+
+    def _source_facts(self) -> dict[str, Any]:
+        return {"source_prefix": as_sentence("a", self.task.tokenizers.source.kind).removesuffix("a")}
+
+    def _random_sources(
+        self, lengths: Sequence[int], random: np.random.Generator
+    ) -> tuple[dict[str, Tensor], list[Tensor]]:
+        """The encoder's inputs, and the same rows for the model."""
+        rows = random_rows(len(self.task.tokenizers.source), lengths, random)
+        return padded_inputs(rows), rows
 
     def compare(self, run: Run, lengths: Sequence[int], random: np.random.Generator) -> Iterator[Comparison]:
         network, tokenizers = self.task.network, self.task.tokenizers
-        rows = random_rows(len(tokenizers.source), lengths, random)
+        inputs, rows = self._random_sources(lengths, random)
         targets = random_rows(len(tokenizers.target), [_CHECKED_STEPS] * len(rows), random)
-        inputs = padded_inputs(rows)
         inputs |= run("encoder", inputs)
+        inputs["lengths"] = inputs.get("step_counts", inputs["lengths"])  # Frames are joined into steps.
         steps = []
         for tokens in torch.stack(targets, 1):
             steps.append(run("decoder", inputs | {"tokens": tokens}))
