@@ -26,5 +26,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-extras: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable ".[dev,export,tensorboard,tune]"
+	$(INSTALL) --editable ".[audio,dev,export,tensorboard,tune]"
 	touch $@ .venv/installed

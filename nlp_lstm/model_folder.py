@@ -25,6 +25,9 @@ _TASKS = {
     "tagging": ("nlp_lstm.tasks.tagging", "Tagger"),
     "seq2seq": ("nlp_lstm.tasks.seq2seq", "Translator"),
     "forecast": ("nlp_lstm.tasks.forecast", "Forecaster"),
+    "frames": ("nlp_lstm.tasks.frames", "FrameClassifier"),
+    "transcribe": ("nlp_lstm.tasks.transcribe", "Transcriber"),
+    "captioning": ("nlp_lstm.tasks.captioning", "Captioner"),
 }
 
 

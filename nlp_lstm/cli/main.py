@@ -135,7 +135,9 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     inspect = add_command("inspect", _inspect, "draw the gates and the state, or the attention, over a text")
-    inspect.add_argument("--text", required=True, help="the text to read; to forecast, values or a file")
+    inspect.add_argument(
+        "--text", "--input", required=True, help="a text; values to forecast; or a file of series or frames"
+    )
     inspect.add_argument("--out", required=True, metavar="PICTURE.png", help="the file to write")
 
     export = add_command("export", _export, "write the model as ONNX, and check it in ONNX Runtime")

@@ -20,6 +20,8 @@ _REGULARISATION = {
     "tagging": ["model.dropout=interval(0.1,0.6)", "model.embedding_dropout=interval(0.0,0.5)"],
     "seq2seq": ["model.dropout=interval(0.0,0.5)", "model.label_smoothing=interval(0.0,0.2)"],
     "forecast": ["model.dropout=interval(0.0,0.5)", "model.centre=last,mean", "model.loss=mae,mse"],
+    "frames": ["model.dropout=interval(0.0,0.5)", "model.embedding_dropout=interval(0.0,0.3)"],
+    "transcribe": ["model.dropout=interval(0.0,0.5)", "model.embedding_dropout=interval(0.0,0.3)"],
 }
 _SHAPES = {
     "lm": ["model.hidden_size=256,384,512"],
@@ -27,6 +29,8 @@ _SHAPES = {
     "tagging": ["model.hidden_size=64,128,256"],
     "seq2seq": ["model.hidden_size=128,256,512"],
     "forecast": ["model.hidden_size=32,64,128"],
+    "frames": ["model.hidden_size=32,64,128", "model.pooling=max,mean,attention"],
+    "transcribe": ["model.hidden_size=64,128,256", "model.num_layers=2,3,4"],
 }
 
 

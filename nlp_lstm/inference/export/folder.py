@@ -38,6 +38,9 @@ _EXPORTERS = {
     "tagging": "TaggerExporter",
     "seq2seq": "TranslatorExporter",
     "forecast": "ForecasterExporter",
+    "frames": "FrameClassifierExporter",
+    "transcribe": "TranscriberExporter",
+    "captioning": "CaptionerExporter",
 }
 
 

@@ -1,0 +1,174 @@
+"""What a model's frames are, and how a file, an array or a sound becomes its steps."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from torch import Tensor
+
+from nlp_lstm.checks import check_integer
+from nlp_lstm.data import audio
+from nlp_lstm.data.audio import Sound
+from nlp_lstm.errors import UserError
+
+SUFFIXES = (".npy", *audio.SUFFIXES)
+# Speech has little above it.
+_HIGHEST_FREQUENCY = 8000
+_BANDS, _AUDIO_STACK = 40, 2
+
+
+class Clip(NamedTuple):
+    """One sequence of a data set."""
+
+    source: Path | np.ndarray | Sound
+    # Its label or text.
+    target: str
+    # The file and line, for messages.
+    place: str
+    # Its path or id, as it was typed.
+    name: str
+
+    @property
+    def is_audio(self) -> bool:
+        return _is_audio(self.source)
+
+
+@dataclass(frozen=True)
+class FrameFormat:
+    # The numbers in a frame. Of audio, they are the mel bands.
+    features: int
+    # The frames that are joined into one step of the network.
+    stack: int = 1
+    # In hertz, where the mel bands end. None for a model that does not read audio.
+    highest_frequency: int | None = None
+
+    def __post_init__(self) -> None:
+        check_integer("The number of features", self.features)
+        check_integer("data.stack", self.stack)
+        if self.highest_frequency is not None:
+            check_integer("data.highest_frequency", self.highest_frequency)
+
+    @classmethod
+    def fit(
+        cls, clips: Sequence[Clip], stack: int | None, bands: int | None, highest_frequency: int | None
+    ) -> Self:
+        """The settings that are None follow from the training data."""
+        first = clips[0]
+        if other := next((clip for clip in clips if clip.is_audio != first.is_audio), None):
+            raise UserError(f"{other.place}: a model reads audio or arrays, and {first.name} is the other.")
+        if not first.is_audio:
+            if bands is not None or highest_frequency is not None:
+                raise UserError(f"data.mel_bands and data.highest_frequency are for audio, not {first.name}.")
+            with _naming(first.place):
+                return cls(_array(first.source).shape[1], stack or 1)
+        # What only some recordings can hold would let a model tell them apart by their rate.
+        highest_frequency = highest_frequency or min(_HIGHEST_FREQUENCY, min(map(_rate, clips)) // 2)
+        return cls(bands or _BANDS, stack or _AUDIO_STACK, highest_frequency)
+
+    def __str__(self) -> str:
+        kind = f"mel bands up to {self.highest_frequency:,} Hz" if self.highest_frequency else "features"
+        return f"{self.features:,} {kind}" + (f", {self.stack} frames to a step" if self.stack > 1 else "")
+
+    def frames(self, source: Any) -> np.ndarray:
+        """[T, features] in fp32, from a path, an array, `(samples, rate)` or a `Clip`."""
+        if isinstance(source, Clip):
+            with _naming(source.place):
+                return self.frames(source.source)
+        if isinstance(source, str | os.PathLike):
+            if not str(source).strip() or "\0" in str(source):
+                raise UserError(f"{str(source)!r} is not the path of a .npy or audio file.")
+            source = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for an unknown user)
+        if _is_audio(source):
+            if self.highest_frequency is None:
+                raise UserError(
+                    f"{_called(source)} is not a .npy file or an array, and this model does not read audio."
+                )
+            return audio.log_mel(_sound(source), self.features, self.highest_frequency)
+        frames = _array(source)
+        if frames.shape[1] != self.features:
+            advice = " Give a sound as (samples, rate)." if self.highest_frequency else ""
+            raise UserError(
+                f"{_called(source)} has {len(frames):,} frames of {frames.shape[1]:,} features, and the model "
+                f"reads {self.features:,}. Each sequence must be [frames, features].{advice}"
+            )
+        return frames
+
+    def steps(self, source: Any) -> np.ndarray:
+        """[steps, stack, features]. The last frame is repeated to fill the last step."""
+        frames = self.frames(source)
+        places = np.arange(len(frames) + -len(frames) % self.stack).clip(max=len(frames) - 1)
+        return frames[places.reshape(-1, self.stack)]
+
+
+def names_frames(value: object) -> bool:
+    return isinstance(value, str) and value.strip().lower().endswith(SUFFIXES)
+
+
+def _is_audio(source: Any) -> bool:
+    if isinstance(source, Path):
+        return source.suffix.lower() != ".npy"
+    return isinstance(source, tuple) and len(source) == 2 and np.isscalar(source[1]) > np.isscalar(source[0])
+
+
+def _rate(clip: Clip) -> int:
+    with _naming(clip.place):
+        return clip.source.rate if isinstance(clip.source, Sound) else audio.read_rate(Path(str(clip.source)))
+
+
+def _sound(source: Any) -> Sound:
+    samples, rate = audio.read_sound(source) if isinstance(source, Path) else source
+    rate = int(rate) if isinstance(rate, np.integer) else rate
+    check_integer(f"{_called(source)}: its sample rate", rate, audio.LOWEST_RATE)
+    samples = _checked(samples, _called(source), "sample", "channel")
+    if samples.shape[1] > len(samples) and not isinstance(source, Path):
+        raise UserError(f"A sound must be [samples] or [samples, channels], not {list(samples.shape)}.")
+    return Sound(samples, rate)
+
+
+def _array(source: Any) -> np.ndarray:
+    values = source
+    if isinstance(source, Path):
+        try:
+            values = np.lib.format.open_memmap(source, "r")  # It runs no pickle, and trusts no stated size.
+        except OSError as error:
+            raise UserError(f"Cannot read {source}: {error.strerror}.") from error
+        except (ValueError, EOFError) as error:
+            raise UserError(f"{source} is not a .npy file of numbers: {error}") from error
+    return _checked(values, _called(source), "frame", "feature")
+
+
+def _checked(values: Any, name: str, row: str, column: str) -> np.ndarray:
+    """Two axes of finite fp32 numbers. One axis is taken for a single column."""
+    try:
+        array = np.asarray(values.detach().float().cpu() if isinstance(values, Tensor) else values)
+    except ValueError as error:
+        raise UserError(f"{name} has {row}s of different sizes.") from error
+    if array.dtype.kind not in "biuf" or array.ndim not in (1, 2):
+        raise UserError(
+            f"{name} must be real numbers of shape [{row}s, {column}s], not {array.dtype} {list(array.shape)}."
+        )
+    if not array.size:
+        raise UserError(f"{name} has no {row}s.")
+    with np.errstate(over="ignore"):
+        array = np.array(array.reshape(len(array), -1), np.float32)
+    if not (finite := np.isfinite(array).all(1)).all():
+        raise UserError(
+            f"{name} has a missing or infinite value in {row} {finite.argmin():,}, counting from 0."
+        )
+    return array
+
+
+def _called(source: Any) -> str:
+    return str(source) if isinstance(source, Path) else "An input"
+
+
+@contextmanager
+def _naming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{place}: {error}") from error

@@ -1,0 +1,125 @@
+"""Where sequences of frames come from: tables, a folder for each class, or a generated demo."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from nlp_lstm.data.audio import Sound
+from nlp_lstm.data.cache import file_digest
+from nlp_lstm.data.frame_format import Clip, names_frames
+from nlp_lstm.data.frame_tables import FrameColumns, listed_path, read_clips
+from nlp_lstm.data.generated_frames import generate_speech, generate_strokes
+from nlp_lstm.data.origin import Origin
+from nlp_lstm.data.tables import SUFFIXES, is_table
+from nlp_lstm.data.text_files import find_files, read_text, split_lines
+from nlp_lstm.data.text_sources import Paths, path_names
+from nlp_lstm.errors import UserError
+
+DEMOS: dict[str, Callable[[str], Iterator[tuple[np.ndarray | Sound, str]]]] = {
+    "strokes": generate_strokes,
+    "speech": generate_speech,
+}
+
+
+class FrameSource(Protocol):
+    """Its `str` names it in messages."""
+
+    def identity(self, columns: FrameColumns) -> object:
+        """A JSON value that changes whenever the sequences do."""
+
+    def read(self, columns: FrameColumns) -> tuple[list[Clip], FrameColumns]:
+        """At least one clip, and the columns that the source turned out to have."""
+
+
+class FrameFiles:
+    """Tables, folders of tables, and folders that hold a folder of .npy or audio files for each class."""
+
+    def __init__(self, paths: Paths, encoding: str) -> None:
+        self._names, self._encoding = path_names(paths), encoding
+        self._tables: list[Path] = []
+        self._filed: list[Clip] = []
+        for name in self._names:
+            root, files = Path(name).expanduser(), find_files([name])
+            tables = [file for file in files if is_table(file) or file == root]
+            filed = [file for file in files if names_frames(file.name) and root in file.parent.parents]
+            if not tables and not filed:
+                raise UserError(
+                    f"{root} holds neither tables ({', '.join(SUFFIXES)}) nor a folder of .npy or audio files "
+                    "for each class."
+                )
+            self._tables += tables
+            for file in [] if tables else filed:
+                below = file.relative_to(root)
+                self._filed.append(Clip(file, below.parts[0], str(root), str(below)))
+
+    def __str__(self) -> str:
+        return ", ".join(self._names) or "an empty list of files"
+
+    def identity(self, columns: FrameColumns) -> object:
+        clips = list(self._filed)
+        for file in self._tables:
+            if (table := read_clips(file, self._encoding, columns)).columns.path is not None:
+                clips += table.clips
+        # A missing file is reported when it is read, with the line that names it.
+        listed = [clip.source for clip in clips if isinstance(clip.source, Path) and clip.source.is_file()]
+        files = [(str(file), file_digest(file)) for file in self._tables + listed]
+        return [self._encoding, self._names, files]
+
+    def read(self, columns: FrameColumns) -> tuple[list[Clip], FrameColumns]:
+        if self._filed and columns.role != "label":
+            raise UserError(f"{self._filed[0].place} holds no table of the files and their texts.")
+        clips, found = list(self._filed), FrameColumns(columns.role)
+        for file in self._tables:
+            table = read_clips(file, self._encoding, columns)
+            clips, found = [*clips, *table.clips], table.columns
+            # Later tables may have the same features in another order.
+            columns = replace(columns, features=columns.features or found.features)
+        if not clips:
+            raise UserError(f"There are no sequences in {self}.")
+        return clips, found
+
+
+@dataclass(frozen=True)
+class GeneratedFrames:
+    demo: str
+    split: str
+
+    def __str__(self) -> str:
+        return f"the generated {self.demo}"
+
+    def identity(self, columns: FrameColumns) -> object:
+        return [self.demo, self.split]
+
+    def read(self, columns: FrameColumns) -> tuple[list[Clip], FrameColumns]:
+        rows = DEMOS[self.demo](self.split)
+        clips = [Clip(source, target, str(self), str(index)) for index, (source, target) in enumerate(rows)]
+        return clips, FrameColumns(columns.role)
+
+
+def frame_sources(origin: Origin, encoding: str) -> dict[str, FrameSource]:
+    preset = origin.preset
+    if origin.paths["train"] is None and preset.demo not in DEMOS:
+        raise UserError("This data preset is for another task: it has no frames.")
+    sources: dict[str, FrameSource] = {}
+    for split, paths in origin.paths.items():
+        if paths is not None:
+            sources[split] = FrameFiles(paths, encoding)
+        elif preset.demo is not None:
+            sources[split] = GeneratedFrames(preset.demo, split)
+    return sources
+
+
+def read_frame_inputs(file: Path, encoding: str, columns: FrameColumns) -> Iterator[Clip | Path]:
+    """The sequences of a table, the file itself, or the files that its lines name."""
+    if is_table(file):
+        yield from read_clips(file, encoding, columns, with_targets=False).clips
+    elif names_frames(file.name):
+        yield file
+    else:
+        for number, line in enumerate(split_lines(read_text(file, encoding)), 1):
+            if not line.strip():
+                raise UserError(f"{file}, line {number} is blank, where the path of a file is expected.")
+            yield Clip(listed_path(file.parent, line), "", f"{file}, line {number}", line)

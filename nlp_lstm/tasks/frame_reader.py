@@ -1,0 +1,104 @@
+"""How a model on frames reads its inputs, and what such models have in common."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from torch import Tensor
+
+from nlp_lstm.data.buckets import map_in_buckets
+from nlp_lstm.data.frame_format import FrameFormat
+from nlp_lstm.data.frame_sources import FrameFiles, read_frame_inputs
+from nlp_lstm.data.frame_splits import FrameSplit
+from nlp_lstm.data.frame_tables import FrameColumns
+from nlp_lstm.data.ragged import Ragged
+from nlp_lstm.errors import UserError
+from nlp_lstm.nn.frames import FrameProjection
+from nlp_lstm.tasks.base import Record, Task
+from nlp_lstm.tasks.text_encoder import TextEncoderSettings
+
+# Evaluation leaves no sequence out, so a batch of long ones is made smaller.
+MOST_EVALUATED_STEPS = 1 << 15
+
+
+@dataclass(frozen=True)
+class FrameReader:
+    format: FrameFormat
+    # Those of the training table.
+    columns: FrameColumns
+    # A user's choices for other tables.
+    source_column: str | None = None
+    target_column: str | None = None
+
+    @classmethod
+    def from_json(cls, settings: Mapping[str, Any]) -> Self:
+        return cls(FrameFormat(**settings["frames"]), FrameColumns(**settings["columns"]))
+
+    def to_json(self) -> dict[str, Any]:
+        columns = {key: value for key, value in asdict(self.columns).items() if key != "trained"}
+        return {"frames": asdict(self.format), "columns": columns}
+
+    def projection(self, settings: TextEncoderSettings) -> FrameProjection:
+        features, stack = self.format.features, self.format.stack
+        return FrameProjection(features, stack, settings.embedding_size, settings.embedding_dropout)
+
+    def choosing(self, source: str | None, target: str | None) -> Self:
+        return replace(
+            self, source_column=source or self.source_column, target_column=target or self.target_column
+        )
+
+    def inputs(self, file: Path, encoding: str) -> Iterator[Any]:
+        return read_frame_inputs(file, encoding, self._chosen)
+
+    def split(self, files: Sequence[Path], encoding: str) -> FrameSplit:
+        clips, _ = FrameFiles(list(files), encoding).read(self._chosen)
+        return FrameSplit.read(clips, self.format)
+
+    def steps(self, inputs: Iterable[Any]) -> list[np.ndarray]:
+        return [self.format.steps(each) for each in inputs]
+
+    @property
+    def _chosen(self) -> FrameColumns:
+        return self.columns.for_use(self.source_column, self.target_column)
+
+
+class ReadsFrames(Task):
+    """A task that makes its records from one pass over the steps."""
+
+    reader: FrameReader
+
+    def with_options(self, **options: Any) -> Self:
+        """`source_column` has the paths of a manifest or the ids of a long table."""
+        view = copy.copy(self)  # It shares the weights.
+        view.reader = self.reader.choosing(
+            options.pop("source_column", None), options.pop("target_column", None)
+        )
+        super().with_options(**options)  # It refuses what is left.
+        return view
+
+    def use_columns(self, text: str | None, label: str | None) -> None:
+        role, chosen = self.reader.columns.role, {"text": text, "label": label}
+        target = chosen.pop(role)
+        if any(chosen.values()):
+            raise UserError(
+                f"A {self.name} model's columns are chosen with --source-column and --{role}-column."
+            )
+        self.reader = replace(self.reader, target_column=target)
+
+    def read_for_prediction(self, file: Path, encoding: str) -> Iterator[Any]:
+        return self.reader.inputs(file, encoding)
+
+    def _predict_packed(
+        self, inputs: Iterable[Any], batch_size: int, records: Callable[[Tensor, Tensor], Iterable[Record]]
+    ) -> Iterator[Record]:
+        """`records` gets packed steps on the device, and their `batch_sizes`."""
+
+        def process(sequences: list[np.ndarray]) -> list[Record]:
+            steps, batch_sizes = Ragged.of(sequences).pack(np.arange(len(sequences)))
+            with self.evaluating():
+                return list(records(steps.to(self.device), batch_sizes))
+
+        return map_in_buckets(inputs, batch_size, self.reader.steps, process)
