@@ -108,7 +108,9 @@ class Model:
     def stream(self) -> "Stream":
         """A reader of one text that arrives in chunks, for a model that reads in one direction."""
         if self.task.name not in _STREAMS:
-            raise UserError(f"A {self.task.name} model cannot stream, as it needs a whole input. Use predict.")
+            raise UserError(
+                f"A {self.task.name} model cannot stream, as it needs a whole input. Use predict."
+            )
         module, name = _STREAMS[self.task.name]
         return getattr(import_module(module), name)(self.task)
 
