@@ -3,11 +3,17 @@
 import torch
 
 from nlp_lstm.data.conll import TaggedSentence
+from nlp_lstm.data.frame_format import FrameFormat
+from nlp_lstm.data.frame_tables import FrameColumns
 from nlp_lstm.data.labels import Labels
 from nlp_lstm.data.tag_set import TagSet
 from nlp_lstm.data.tagged_sources import TaggedFormat
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
 from nlp_lstm.data.word_splitter import WordSplitter
+from nlp_lstm.tasks.captioning import Captioner
+from nlp_lstm.tasks.classifier import PoolingSettings
+from nlp_lstm.tasks.frame_reader import FrameReader
+from nlp_lstm.tasks.frames import FrameClassifier
 from nlp_lstm.tasks.lm import LanguageModel
 from nlp_lstm.tasks.lm_network import LanguageModelSettings
 from nlp_lstm.tasks.sentiment import Classifier, ClassifierSettings
@@ -15,6 +21,8 @@ from nlp_lstm.tasks.seq2seq import Tokenizers, Translator
 from nlp_lstm.tasks.seq2seq_network import TranslatorSettings
 from nlp_lstm.tasks.tagging import Tagger, Vocabularies
 from nlp_lstm.tasks.tagging_network import TaggerSettings
+from nlp_lstm.tasks.text_encoder import TextEncoderSettings
+from nlp_lstm.tasks.transcribe import Transcriber
 
 TEXT = (
     "It rains in the caf\u00e9, and it's 3.50 for a well-known tea...\n"
@@ -67,3 +75,28 @@ def tagger(kind="word", entities=True, **settings):
 def translator(**settings):
     shared = tokenizer("bpe")
     return randomized(Translator(Tokenizers(shared, shared), TranslatorSettings(**SIZES | settings)))
+
+
+def _on_frames(model):
+    model = randomized(model)
+    for name, tensor in model.named_buffers():
+        if name.endswith("deviation"):
+            tensor.abs_().add_(0.5)
+    return model
+
+
+def frame_classifier(stack=3, **settings):
+    reader = FrameReader(FrameFormat(5, stack), FrameColumns("label"))
+    return _on_frames(
+        FrameClassifier(reader, Labels(["run", "sit", "walk"]), PoolingSettings(**SIZES | settings))
+    )
+
+
+def transcriber(stack=2, **settings):
+    reader = FrameReader(FrameFormat(5, stack), FrameColumns("text"))
+    return _on_frames(Transcriber(reader, tokenizer("char"), TextEncoderSettings(**SIZES | settings)))
+
+
+def captioner(stack=2, **settings):
+    reader = FrameReader(FrameFormat(5, stack), FrameColumns("target"))
+    return _on_frames(Captioner(reader, tokenizer("char"), TranslatorSettings(**SIZES | settings)))
