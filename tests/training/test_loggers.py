@@ -48,9 +48,10 @@ def service(monkeypatch):
         yield server
 
 
-def leet(*arguments):
-    command = [sys.executable, "-m", "wandb", "leet", *map(str, arguments)]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+def leet(verb, folder, *options):
+    """wandb's own reader. It leaves a log in the folder where it runs."""
+    command = [sys.executable, "-m", "wandb", "leet", verb, folder, *options]
+    return json.loads(subprocess.run(command, cwd=folder.parent, capture_output=True, check=True).stdout)
 
 
 def board_of(run):
