@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from records import approximately
 
 import nlp_lstm
 
@@ -21,7 +22,7 @@ def test_a_model_folder_predicts_what_it_did(folder):
     found = nlp_lstm.load(folder / "run/model").predict(list(expected))
     for record, saved in zip(json.loads(json.dumps(found)), expected.values(), strict=True):
         for key, value in saved.items():
-            assert record[key] == value or record[key] == pytest.approx(value, rel=1e-4)
+            assert record[key] == approximately(value, rel=1e-4)
 
 
 @each_run

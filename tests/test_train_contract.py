@@ -6,12 +6,17 @@ import shutil
 from pathlib import Path
 
 import pytest
+from records import approximately
 
 import nlp_lstm
 
 CONF = Path(__file__).resolve().parent.parent / "conf"
 TASKS, CELLS = (sorted(path.stem for path in (CONF / group).glob("*.yaml")) for group in ("task", "cell"))
 INPUTS = ["the cat sat on the mat", "", "we saw", "words that it has never met, <pad> and é " * 9]
+# For each task that reads no text: inputs that the model of its demo takes.
+OWN_INPUTS = {
+    "forecast": [list(range(400, 428)), [7] * 30, " ".join(["380", "420.5", "NA"] * 20 + ["390"])],
+}
 SMALL = ["model.hidden_size=16", "model.embedding_size=16", "data.batch_size=8", "logger=none"]
 
 
@@ -22,14 +27,12 @@ def move_and_load(run, tmp_path):
 
 
 def assert_consistent(model):
-    together = model.predict(INPUTS)
-    alone = model.predict(INPUTS[::-1], batch_size=1)[::-1]
-    assert len(together) == len(INPUTS)
+    inputs = OWN_INPUTS.get(model.task.name, INPUTS)
+    together = model.predict(inputs)
+    alone = model.predict(inputs[::-1], batch_size=1)[::-1]
+    assert len(together) == len(inputs)
     json.dumps(together, allow_nan=False)
-    for left, right in zip(together, alone, strict=True):
-        assert left.keys() == right.keys()
-        for key in left:
-            assert left[key] == right[key] or left[key] == pytest.approx(right[key], rel=1e-4, abs=1e-5)
+    assert together == approximately(alone, rel=1e-4, abs=1e-5)
 
 
 @pytest.mark.parametrize("accelerator", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

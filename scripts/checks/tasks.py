@@ -31,12 +31,32 @@ def _seq2seq_row(words: list[str]) -> str:
     )
 
 
-# The suffix of a task's files, and a line of them. A task that is not here is checked on its demo.
+# The suffix of a task's files, and a line of them. A task with no files is checked on its demo.
 _FORMATS: dict[str, tuple[str, Callable[[list[str]], str]]] = {
     "lm": ("txt", " ".join),
     "sentiment": ("jsonl", _sentiment_row),
     "tagging": ("jsonl", _tagging_row),
     "seq2seq": ("jsonl", _seq2seq_row),
+}
+
+
+def _forecast_files(folder: Path, split: str, size: int) -> list[str]:
+    """`size` windows. One column has gaps, so they have unequal numbers of values to score."""
+    generator, path = random.Random(split), folder / f"forecast_{split}_{size}.csv"
+    rows = [f"{generator.random()},{generator.random() if row % 5 < 3 else ''}" for row in range(size + 8)]
+    path.write_text("\n".join(["a,b", *rows]))
+    return [
+        f"data.{split}={path}",
+        "data.lookback=6",
+        "data.horizon=3",
+        "data.season=2",
+        "data.min_batches=1",
+    ]
+
+
+# For a task that reads no text: it writes a split of so many examples into a folder, and returns its settings.
+_WRITERS: dict[str, Callable[[Path, str, int], list[str]]] = {
+    "forecast": _forecast_files,
 }
 
 
@@ -62,11 +82,13 @@ class Case:
 
     @property
     def has_rows(self) -> bool:
-        return self.task in _FORMATS
+        return self.task in _FORMATS or self.task in _WRITERS
 
     def _data(self, folder: Path, sizes: Mapping[str, int]) -> list[str]:
         if not self.has_rows:
             return ["trainer.limit_train_batches=4"]
+        if write := _WRITERS.get(self.task):
+            return list(dict.fromkeys(each for split in sizes for each in write(folder, split, sizes[split])))
         suffix, format_row = _FORMATS[self.task]
         settings = ["tokenizer=whitespace"]
         for split, size in sizes.items():

@@ -1,0 +1,5 @@
+# @package _global_
+# The forecaster's demo: four years of generated daily visits.
+data:
+  preset:
+    demo: visits
