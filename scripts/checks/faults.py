@@ -18,15 +18,15 @@ from .forks import PATIENCE, started, train
 from .runs import Run
 from .tasks import Case
 
-_STEPS_BETWEEN_KILLS = 6
+_STEPS_BETWEEN_KILLS = 3
 
 
-def _writing_at_every_step(folder: Path, case: Case, steps: int) -> list[str]:
+def _writing_at_every_step(folder: Path, case: Case) -> list[str]:
     """With no validation data every validation saves the model, so most moments are inside some write."""
     return [
         *case.small_run(folder, 0.2),
         *("data.batch_size=5", "data.val=none", "averaging.kind=ema", "resume=true"),
-        *("trainer.max_epochs=-1", f"trainer.max_steps={steps}", "trainer.val_check_interval=1"),
+        *("trainer.max_epochs=-1", "trainer.val_check_interval=1", "schedule=constant", "schedule.warmup=2"),
     ]
 
 
@@ -39,30 +39,30 @@ def _assert_intact(run: Run, least_step: int) -> None:
 def check_kills(folder: Path, case: Case, ranks: int, kills: int, seed: int) -> int:
     """SIGKILL to a random rank at a random moment. Returns how many kills left a half-written file."""
     generator, run, interrupted_writes = random.Random(seed), Run(folder / "run"), 0
-    # Far more steps than the kills let it take, so that it is still running at the last one.
-    settings = _writing_at_every_step(folder, case, 40 + 2 * _STEPS_BETWEEN_KILLS * kills)
+    settings = _writing_at_every_step(folder, case)  # Endless, until the last kill is over.
     for _ in range(kills):
-        saved, victim = run.saved_step, generator.randrange(ranks)
+        saved, victim, start = run.saved_step, generator.randrange(ranks), time.time()
         target = run.logged_step + generator.randint(1, _STEPS_BETWEEN_KILLS)
         with started(run.path, settings, ranks) as forks:
             process = forks.processes[victim]
             # These ranks have no launcher to end them if one is lost before they have met.
             if ranks > 1 or generator.random() < 0.8:
                 wait_until(lambda: run.logged_step >= target, process.is_alive)  # noqa: B023
-                time.sleep(generator.uniform(0, 0.02))
+                time.sleep(generator.uniform(0, 0.1))
             else:
                 time.sleep(generator.uniform(0, 0.3))
             process.kill()
             forks.finish([-signal.SIGKILL if rank == victim else 1 for rank in range(ranks)])
-        interrupted_writes += any(run.path.rglob("*.partial"))
+        interrupted_writes += any(path.stat().st_mtime > start for path in run.path.rglob("*.partial"))
         _assert_intact(run, max(saved, run.logged_step - 1))
+    settings.append(f"trainer.max_steps={run.saved_step + 2}")
     train(run.path, settings, ranks).assert_identical(train(folder / "unbroken", settings, ranks))
     return interrupted_writes
 
 
 def check_failed_writes(folder: Path, case: Case, ranks: int) -> None:
     """One run meets a disk too full for its checkpoint, then for its history, and then a read-only folder."""
-    settings, run = _writing_at_every_step(folder, case, 8), Run(folder / "run")
+    settings, run = [*_writing_at_every_step(folder, case), "trainer.max_steps=8"], Run(folder / "run")
     unbroken = train(folder / "unbroken", settings, ranks)
     faults: list[tuple[Callable[[], object], str]] = [
         (partial(_fill_disk, run.path / "checkpoints/last.pt", -1000), "last.pt: File too large"),
