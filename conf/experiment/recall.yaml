@@ -15,7 +15,7 @@ model:
   dropout: 0.0
 
 trainer:
-  max_epochs: 5
+  max_epochs: 4
 
 tuned:
-  adamw: {lr: 1.0e-2, weight_decay: 0.0}
+  adamw: {lr: 3.0e-2, weight_decay: 0.0}
