@@ -24,6 +24,8 @@ _FIXED_SETTINGS = (
     "data.batch_size",
     "data.batch_tokens",
     "data.bptt",
+    "data.lookback",
+    "data.horizon",
     "optimizer",
     "averaging.kind",
     "trainer.accumulate_grad_batches",
@@ -35,6 +37,8 @@ _FIXED_SETTINGS = (
     "model.heads",
     "model.scale_embeddings",
     "model.embedding_scale",
+    "model.centre",
+    "model.rescale",
 )
 
 
