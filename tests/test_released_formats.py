@@ -17,7 +17,8 @@ each_run = pytest.mark.parametrize("folder", RUNS, ids=lambda path: f"{path.pare
 
 
 @each_run
-def test_a_model_folder_predicts_what_it_did(folder):
+def test_a_model_folder_predicts_what_it_did(folder, monkeypatch):
+    monkeypatch.chdir(folder)  # Some inputs are paths.
     expected = json.loads((folder / "predictions.json").read_text())
     found = nlp_lstm.load(folder / "run/model").predict(list(expected))
     for record, saved in zip(json.loads(json.dumps(found)), expected.values(), strict=True):

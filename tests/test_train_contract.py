@@ -5,6 +5,7 @@ import math
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from records import approximately
 
@@ -16,6 +17,8 @@ INPUTS = ["the cat sat on the mat", "", "we saw", "words that it has never met, 
 # For each task that reads no text: inputs that the model of its demo takes.
 OWN_INPUTS = {
     "forecast": [list(range(400, 428)), [7] * 30, " ".join(["380", "420.5", "NA"] * 20 + ["390"])],
+    "frames": [np.random.default_rng(length).normal(size=(length, 2)) for length in (9, 1, 70)],
+    "transcribe": [(np.sin(np.arange(length) ** 1.2), 11025) for length in (900, 1, 7000)],
 }
 SMALL = ["model.hidden_size=16", "model.embedding_size=16", "data.batch_size=8", "logger=none"]
 

@@ -6,7 +6,7 @@ defaults:
   - /data: generated_dates
 
 data:
-  _target_: nlp_lstm.tasks.seq2seq_data.TranslatorData
+  _target_: nlp_lstm.tasks.captioning_data.seq2seq_data
   train: null # aligned files, [train.de,train.en], or tables; replaces the preset wholly
   val: null # null splits a part off the training data; none trains on everything
   test: null
@@ -16,6 +16,14 @@ data:
   target_column: null
   joint_vocabulary: ${model.share_embeddings} # one tokenizer for both sides
   max_tokens: 256 # pairs with a longer side are left out of training, never of evaluation; null keeps all
+  source_kind: auto # text or frames; auto takes a column of .npy or audio paths for frames
+  # The next six are for frames.
+  id_column: null # of a long table, which has a row for each frame
+  time_column: null # of a long table: what orders the frames
+  feature_columns: null # of a long table; null takes all the other columns
+  stack: null # frames joined into one step; null is 2 for audio, else 1
+  mel_bands: null # of audio; null is 40
+  highest_frequency: null # of audio, in Hz; null is half the lowest sample rate in training, at most 8000
   encoding: utf-8-sig
   batch_size: 64 # pairs
   batch_tokens: null # target tokens, in place of batch_size

@@ -111,7 +111,8 @@ def names_frames(value: object) -> bool:
 def _is_audio(source: Any) -> bool:
     if isinstance(source, Path):
         return source.suffix.lower() != ".npy"
-    return isinstance(source, tuple) and len(source) == 2 and np.isscalar(source[1]) > np.isscalar(source[0])
+    is_pair = isinstance(source, tuple) and len(source) == 2
+    return is_pair and np.isscalar(source[1]) and not np.isscalar(source[0])
 
 
 def _rate(clip: Clip) -> int:

@@ -1,5 +1,6 @@
 """Where sequences of frames come from: tables, a folder for each class, or a generated demo."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -64,7 +65,8 @@ class FrameFiles:
             if (table := read_clips(file, self._encoding, columns)).columns.path is not None:
                 clips += table.clips
         # A missing file is reported when it is read, with the line that names it.
-        listed = [clip.source for clip in clips if isinstance(clip.source, Path) and clip.source.is_file()]
+        paths = [clip.source for clip in clips if isinstance(clip.source, Path)]
+        listed = list(filter(os.path.isfile, paths))
         files = [(str(file), file_digest(file)) for file in self._tables + listed]
         return [self._encoding, self._names, files]
 

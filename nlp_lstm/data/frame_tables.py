@@ -11,8 +11,9 @@ from typing import Self
 
 import numpy as np
 
-from nlp_lstm.data.frame_format import Clip, names_frames
+from nlp_lstm.data.frame_format import SUFFIXES, Clip, names_frames
 from nlp_lstm.data.tables import Row, Table, read_table
+from nlp_lstm.data.text_files import read_text, split_blocks
 from nlp_lstm.errors import UserError
 
 _TEXTS = ("text", "transcript", "transcription", "sentence", "caption", "target", "label")
@@ -90,6 +91,11 @@ def read_clips(file: Path, encoding: str, columns: FrameColumns, with_targets: b
         return ClipTable(found, _manifest_clips(table, file.parent, path, target if with_targets else None))
     sequence = columns.find(table, "id")
     time = columns.find_if_any(table, "time")
+    if time in (columns.features or ()) and time not in (
+        columns.time,
+        getattr(columns.trained, "time", None),
+    ):
+        time = None  # Such as `t` for a temperature.
     if columns.features is None:
         # A column with no name is the row number that pandas writes.
         features = [name for name in table.columns if name.strip() and name not in (sequence, time, target)]
@@ -124,6 +130,10 @@ def _find_path(table: Table, columns: FrameColumns, paths: list[str]) -> str | N
 
 def lists_frames(file: Path, encoding: str, source: str | None) -> bool:
     """Whether the `source` column, or else one with a usual name, holds paths of .npy or audio files."""
+    if ".parquet" not in file.name.lower():  # Opening a TSV file as a table reads all of it.
+        start = next(split_blocks(read_text(file, encoding)), "").lower()
+        if not any(suffix in start for suffix in SUFFIXES):
+            return False
     wanted = _USUAL["path"] if source is None else [source.casefold()]
     return any(
         name.strip().casefold() in wanted for name in _with_path_columns(read_table(file, encoding))[1]

@@ -6,7 +6,7 @@ import numpy as np
 
 from nlp_lstm.data.audio import Sound
 
-_SIZES = {"train": 320, "val": 48, "test": 48}
+_SIZES = {"train": 192, "val": 48, "test": 48}
 _RATE = 8000
 _WORDS = ("a", "at", "eel", "in", "no", "noon", "on", "one", "sea", "see", "sit", "ten", "tree", "rose")
 _LETTERS = sorted({*"".join(_WORDS), " "})
@@ -35,7 +35,7 @@ def generate_speech(split: str) -> Iterator[tuple[Sound, str]]:
     """Each letter is two tones, at any speed and in any of many voices, under noise."""
     random = np.random.default_rng(list(split.encode()))
     for _ in range(_SIZES[split]):
-        text = " ".join(random.choice(_WORDS, random.integers(1, 4)))
+        text = " ".join(random.choice(_WORDS, random.integers(1, 3)))
         voice, parts = random.uniform(0.95, 1.05), []
         for letter in text:
             high, low = divmod(_LETTERS.index(letter), 3)

@@ -135,7 +135,9 @@ class FrameData:
         sizes = ", ".join(f"{len(part):,} {split}" for split, part in splits.items())
         _log.info("Sequences: %s. Frames: %s.", sizes, reader.format)
         if names := reader.columns.features:
-            _log.info("Feature columns: %s%s.", ", ".join(names[:20]), ", ..." * (len(names) > 20))
+            listed = ", ".join(names[:20]) + ", ..." * (len(names) > 20)
+            order = "the file" if reader.columns.time is None else f"the column {reader.columns.time}"
+            _log.info("Feature columns: %s. Frames are in the order of %s.", listed, order)
 
     def fingerprint(self) -> dict[str, str]:
         return dict(self.prepared.digests)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import yaml
 
 from .forks import ROOT
@@ -54,9 +55,26 @@ def _forecast_files(folder: Path, split: str, size: int) -> list[str]:
     ]
 
 
+def _frame_files(folder: Path, split: str, size: int) -> list[str]:
+    """A manifest. Each text is also a label, and one of the test split is too long for its frames."""
+    generator, path, rows = (
+        np.random.default_rng(list(split.encode())),
+        folder / f"frames_{split}_{size}.csv",
+        [],
+    )
+    for row in range(size):
+        steps = _LENGTHS[row % len(_LENGTHS)]
+        np.save(folder / f"{path.stem}_{row}.npy", generator.normal(3, 2, (steps, 3)))
+        rows.append(f"{path.stem}_{row}.npy,{'ash elm' if steps > 7 or (split, row) == ('test', 2) else 'a'}")
+    path.write_text("\n".join(["path,text", *rows]))
+    return [f"data.{split}={path}"]
+
+
 # For a task that reads no text: it writes a split of so many examples into a folder, and returns its settings.
 _WRITERS: dict[str, Callable[[Path, str, int], list[str]]] = {
     "forecast": _forecast_files,
+    "frames": _frame_files,
+    "transcribe": _frame_files,
 }
 
 
@@ -102,6 +120,8 @@ class Case:
 
 CASES = {task: Case(task) for task in TASKS} | {
     "lm": Case("lm", ("data.bptt=9",), has_examples=False),
+    # Without clipping, CTC's first steps through layer norm are so large that they magnify rounding.
+    "transcribe": Case("transcribe", ("model.layer_norm=false", "model.num_layers=2")),
     "two-way-lm": Case("lm", ("model.bidirectional=true",)),
 }
 

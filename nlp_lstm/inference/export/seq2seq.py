@@ -109,8 +109,8 @@ class TranslatorExporter(Exporter[Translator]):
         network, tokenizers = self.task.network, self.task.tokenizers
         inputs, rows = self._random_sources(lengths, random)
         targets = random_rows(len(tokenizers.target), [_CHECKED_STEPS] * len(rows), random)
-        inputs |= run("encoder", inputs)
-        inputs["lengths"] = inputs.get("step_counts", inputs["lengths"])  # Frames are joined into steps.
+        encoded = run("encoder", inputs)
+        inputs = {"lengths": encoded.pop("step_counts", inputs["lengths"]), **encoded}  # Frames are stacked.
         steps = []
         for tokens in torch.stack(targets, 1):
             steps.append(run("decoder", inputs | {"tokens": tokens}))
