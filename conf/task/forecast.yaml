@@ -30,6 +30,7 @@ model:
   segment_length: null # the steps read at once; null is a season, or the root of data.lookback
   centre: last # what is taken off each window and added to its forecast: last, mean or none
   rescale: true # each window is also divided by its own deviation
+  season_profile: false # learn each column's usual value at each place in the season; needs dates in every input
   embedding_size: 32 # of a segment
   hidden_size: 64
   num_layers: 1

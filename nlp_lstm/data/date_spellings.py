@@ -27,7 +27,7 @@ _FILLERS = re.compile(
     r"\b(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?|the|of|de|at)\b|(?<=\d)(?:st|nd|rd|th|er)\b"
 )
 CLOCK = re.compile(
-    r"(?<![\d:])t?(\d\d?):(\d\d)(?::(\d\d)([.,]\d+)?)? ?([ap])?(?:\.?m\.?)? ?(z|utc|gmt)?([-+]\d\d(?::?\d\d)?)?$",
+    r"(?:t|(?<![\d:]))(\d\d?):(\d\d)(?::(\d\d)([.,]\d+)?)? ?([ap])?(?:\.?m\.?)? ?(z|utc|gmt)?([-+]\d\d(?::?\d\d)?)?$",
     re.IGNORECASE,
 )
 _QUARTER = re.compile(r"(\d{4})[-/ ]?q([1-4])|q([1-4])[-/ ]?(\d{4})")
@@ -126,7 +126,7 @@ def _as_dates(moments: list[datetime], place: Callable[[int], str]) -> Dates:
     if not zoned[0]:
         return local
     offsets = np.array([(moment.utcoffset() or timedelta()) // _TICK for moment in moments])
-    latest = offsets[local.ticks.argmax()]
+    latest = offsets[(local.ticks - offsets).argmax()]
     # Days keep their local time when the clocks change, and hours do not.
     ticks = local.ticks if local.keep_time_of_day else local.ticks - offsets + latest
     return Dates(ticks, offset=int(latest) // SECOND)

@@ -8,7 +8,7 @@ import numpy as np
 
 from nlp_lstm.checks import check_choice
 from nlp_lstm.data.date_spellings import CLOCK, ORDERS, is_date, read_dates
-from nlp_lstm.data.number_spellings import DECIMALS, NumberColumn, holds_numbers, is_missing
+from nlp_lstm.data.number_spellings import DECIMALS, NumberColumn, holds_numbers, is_missing, is_number
 from nlp_lstm.data.sheets import Sheet
 from nlp_lstm.data.timeline import Dates, Spacing
 from nlp_lstm.errors import UserError
@@ -67,6 +67,12 @@ class Recording:
             return None
         return self.spacing.spell(self.dates, rows + 1 - len(self.values))
 
+    def phases_of(self, rows: np.ndarray, season: int) -> np.ndarray:
+        """Each row's place in the season, such as its hour of the day. Without dates it is 0."""
+        if self.dates is None or self.spacing is None:
+            return np.zeros_like(rows)
+        return (self.spacing.number_of_last(self.dates) + rows + 1 - len(self.values)) % season
+
 
 class SeriesReader:
     """`format` grows more definite with the first sheet. `notes` collects what the user should know."""
@@ -88,11 +94,13 @@ class SeriesReader:
         filled = ~np.isnan(values).all(1)
         if not filled.any():
             raise UserError(f"{sheet.name} holds no values.")
-        # A row without values is a gap. Dates show it anyway, and without them its place does.
-        rows = np.flatnonzero(filled) if date_columns or key_column else np.arange(len(values))
+        # A row without values is a gap, unless it also lacks its date or its series.
+        for row in np.flatnonzero(~filled).tolist():
+            cells = [sheet.columns[name][row] for name in date_columns[:1]]
+            has_key = key_column is None or bool(sheet.columns[key_column][row].strip())
+            filled[row] = has_key and all(is_number(cell) or is_date(cell) for cell in cells)
+        rows = np.flatnonzero(filled)
         dates = self._dates(sheet, date_columns, rows) if date_columns else None
-        if key_column is not None and not date_columns:
-            rows = np.flatnonzero(filled | [bool(key.strip()) for key in sheet.columns[key_column]])
         groups: dict[str | None, list[int]] = defaultdict(list)
         for index, row in enumerate(rows.tolist()):
             groups[None if key_column is None else sheet.columns[key_column][row].strip()].append(index)
@@ -108,6 +116,10 @@ class SeriesReader:
                 recording = self._on_steps(recording, dates[members], rows[members], sheet.place)
             recordings[key] = self._trimmed(recording)
         if not self._is_settled:
+            if not sheet.has_header and len(sheet.columns) > 1:
+                self.notes.append(
+                    f"{sheet.name} has no header. Its columns are named 1 to {len(sheet.columns)}."
+                )
             date_column = date_columns[0] if date_columns else NO_DATES
             self.format = replace(self.format, target_columns=targets, date_column=date_column)
             self._is_settled = True
@@ -135,7 +147,7 @@ class SeriesReader:
             found = [sheet.column(chosen, "data.date_column")]
         else:
             free = [name for name in firsts if name not in (key_column, *(self.format.target_columns or ()))]
-            found = [name for name in free if is_date(firsts[name])]
+            found = [name for name in firsts if name != key_column and is_date(firsts[name])]
             if not found and len(sheet.columns) > 1 and not self._is_settled:
                 found = [name for name in free if _may_be_dates(name, sheet.columns[name], key_column)]
         if not found or CLOCK.search(firsts[found[0]]):
@@ -156,12 +168,13 @@ class SeriesReader:
             if others := [name for name in free if name not in numeric and name.strip()]:
                 self.notes.append(f"Left out, as they hold no numbers: {', '.join(map(repr, others))}.")
             return targets
-        by_position = self._is_settled and not sheet.has_header
+        by_position = self._is_settled and not sheet.has_header and not set(wanted) <= set(free)
+        unnamed = self._is_settled and all(map(str.isdecimal, wanted))
         if by_position and len(wanted) in (len(free), len(numeric)):
             return free if len(free) == len(wanted) else numeric
-        if self._is_settled and len(wanted) == len(numeric) and all(map(str.isdecimal, wanted)):
+        if unnamed and sheet.has_header and len(wanted) == len(numeric) and not set(wanted) <= set(free):
             return numeric  # The training data had no names to go by.
-        if by_position and not all(map(str.isdecimal, wanted)):
+        if by_position:
             example = ", ".join(f'"{name}": [...]' for name in wanted[:2])
             raise UserError(
                 f"{sheet.name} has {len(free)} unnamed column(s), and the model reads {len(wanted)}: "
@@ -256,7 +269,7 @@ class SeriesReader:
         return sums if how == "sum" else sums / np.add.reduceat(known.astype(int), starts).clip(min=1)
 
     def _trimmed(self, recording: Recording) -> Recording:
-        """Without empty rows at either end, of which a dated recording has none."""
+        """Without empty rows at either end."""
         filled = np.flatnonzero(~np.isnan(recording.values).all(1))
         if not len(filled):
             raise UserError(f"There are no values in {recording.name}.")
@@ -266,7 +279,10 @@ class SeriesReader:
                 f"{missing:,} of the {values.size:,} values in {recording.name} are missing. The model reads the "
                 "value before in their place, and they are never scored."
             )
-        return replace(recording, values=values)
+        dates = recording.dates
+        if dates is not None and recording.spacing is not None:
+            dates = dates[np.r_[0, recording.spacing.steps_between(dates).cumsum()] <= filled[-1]]
+        return replace(recording, values=values, dates=dates)
 
 
 def _may_be_dates(name: str, cells: Sequence[str], key_column: str | None) -> bool:

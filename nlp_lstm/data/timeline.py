@@ -10,7 +10,8 @@ SECOND = 10**6
 _HOUR, _DAY = 3600 * SECOND, 86400 * SECOND
 # Clocks drift: a date may miss its step by this share of a step.
 _SLACK = 0.25
-UNITS = ("time", "weekday", "month", "number")
+# A longer one has to be asked for.
+LONGEST_SEASON = 400
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Dates:
 
 @dataclass(frozen=True)
 class Spacing:
-    """`step` counts months, weekdays (Monday to Friday) or ticks."""
+    """`step` counts the ticks of a "time" or "number", or each "month" or "weekday"."""
 
     unit: str
     step: int
@@ -66,6 +67,10 @@ class Spacing:
             fits &= np.is_busday(dates.days[1:])
         return steps * fits
 
+    def number_of_last(self, dates: Dates) -> int:
+        """The steps from the start of 1970 to the last date."""
+        return int(self._counts(dates[-1:])[0] + int(self.step * _SLACK)) // self.step
+
     def spell(self, dates: Dates, steps: np.ndarray) -> list[str] | list[float]:
         """The dates that lie so many `steps` after the last of `dates`, in ISO 8601."""
         ticks = dates.ticks[-1] + steps * self.step
@@ -90,13 +95,14 @@ class Spacing:
 
     @property
     def season(self) -> int | None:
-        """The steps in the next larger unit of the calendar: an hour, a day, a week or a year."""
-        if self.unit == "time" and self.step == 7 * _DAY:
+        """The steps in the larger unit of the calendar in which such series usually repeat."""
+        if self.unit != "time":
+            return {"weekday": 5, "month": 12}.get(self.unit, 0) // self.step or None
+        if self.step == 7 * _DAY:
             return 52
-        cycles = {"time": (_HOUR, _DAY, 7 * _DAY), "weekday": (5,), "month": (12,), "number": ()}[self.unit]
-        if self.unit == "time" and self.step >= 300 * SECOND:
-            cycles = cycles[1:]
-        return next((each // self.step for each in cycles if each > self.step and not each % self.step), None)
+        cycles = (cycle for cycle in (7 * _DAY, _DAY, _HOUR, 60 * SECOND) if not cycle % self.step)
+        seasons = [cycle // self.step for cycle in cycles if cycle < 7 * _DAY or self.step == _DAY]
+        return next((season for season in seasons if 1 < season <= LONGEST_SEASON), None)
 
     def __str__(self) -> str:
         count, unit = self.step, self.unit
@@ -111,7 +117,7 @@ class Spacing:
     def _counts(self, dates: Dates) -> np.ndarray:
         if self.unit == "month":
             return dates.days.astype("M8[M]").astype(np.int64)
-        return np.busday_count(dates.days[0], dates.days) if self.unit == "weekday" else dates.ticks
+        return np.busday_count("1970-01-01", dates.days) if self.unit == "weekday" else dates.ticks
 
 
 def _usual(distances: np.ndarray) -> int:

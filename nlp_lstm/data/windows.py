@@ -11,9 +11,9 @@ from nlp_lstm.checks import check_fields
 from nlp_lstm.data.batch import Batch, Shard
 from nlp_lstm.data.buckets import EvaluationBuckets
 from nlp_lstm.data.series import Recording
+from nlp_lstm.data.timeline import LONGEST_SEASON
 from nlp_lstm.errors import UserError
 
-_LONGEST_SOUGHT_SEASON = 400
 # Beyond it, sums of squares could overflow fp32.
 _MOST_DEVIATIONS = 1e15
 
@@ -79,8 +79,8 @@ def filled(values: np.ndarray) -> np.ndarray:
 
 def find_season(values: np.ndarray) -> int:
     """The lag at which standardised `values` [T, C] repeat best, or 1 where they do not."""
-    recent = filled(values)[-20 * _LONGEST_SOUGHT_SEASON :]
-    lags = range(1, min(len(recent) // 2, _LONGEST_SOUGHT_SEASON) + 2)
+    recent = filled(values)[-20 * LONGEST_SEASON :]
+    lags = range(1, min(len(recent) // 2, LONGEST_SEASON) + 2)
     errors = np.array(
         [np.var(recent[lag:] - recent[:-lag], axis=0).mean() for lag in lags if lag < len(recent)]
     )
@@ -89,7 +89,7 @@ def find_season(values: np.ndarray) -> int:
         index
         for index in range(1, len(errors) - 1)
         if errors[index] <= min(errors[index - 1 : index + 2])
-        and errors[index] < 0.7 * errors[:index].max() - 1e-9
+        and errors[index] < 0.6 * errors[:index].max() - 1e-9
     ]
     return next((index + 1 for index in dips if errors[index] <= 1.2 * errors[dips].min() + 1e-9), 1)
 
@@ -99,7 +99,7 @@ class Windows:
 
     def __init__(self, parts: Sequence[Part], span: Span, scaling: Scaling, scored: bool) -> None:
         self._span, self._scored = span, scored
-        inputs, targets, origins, self._labels = [], [], [], []
+        inputs, targets, origins, phases, self._labels = [], [], [], [], []
         offset = 0
         for part in parts:
             values = scaling.standardised(part.recording.values[: part.stop], part.recording.name)
@@ -108,6 +108,7 @@ class Windows:
             first = max(part.start, span.context if scored else span.lookback)
             rows = np.arange(first, part.stop - span.horizon + 1)
             origins.append(rows + offset)
+            phases.append(part.recording.phases_of(rows, span.season))
             offset += len(values)
             if scored and len(rows):
                 dates = part.recording.dates_of(rows) or [f"row {row + 1}" for row in rows]
@@ -120,6 +121,7 @@ class Windows:
         counts = (self._known(every, every + span.horizon) * self._has_history(every)).sum(1)
         self._kept = np.flatnonzero(counts)
         self._origins, self._counts = every[self._kept], counts[self._kept]
+        self._phases = np.concatenate(phases)[self._kept]
 
     @classmethod
     def of_whole(cls, recordings: Sequence[Recording], span: Span, scaling: Scaling) -> Self:
@@ -141,13 +143,14 @@ class Windows:
         return EvaluationBuckets(np.zeros(len(self)), self.collate, batch_size, shard)
 
     def collate(self, indices: np.ndarray, shard: Shard) -> Batch:
-        """The tensors are [B, steps, C]. An index past the last window starts again from the first."""
+        """All but "phase" [B] are [B, steps, C]. An index past the last window starts again from the first."""
         indices = indices % len(self)
         own, span = indices[shard.rows], self._span
         origins, ahead = self._origins[own, None], np.arange(span.horizon)
         future = self._targets[origins + ahead]
         arrays = {
             "history": self._inputs[origins + np.arange(-span.lookback, 0)],
+            "phase": self._phases[own],
             "future": np.nan_to_num(future),
             "known": ~np.isnan(future) & self._has_history(origins),
         }

@@ -54,7 +54,7 @@ class Forecaster(Task):
 
     def step(self, batch: Batch, state: State) -> Step:
         history, future, known = (batch.tensors[name] for name in ("history", "future", "known"))
-        errors = (self.network(history) - future) * known
+        errors = (self.network(history, batch.tensors["phase"]) - future) * known
         loss = errors.abs().sum() if self.settings.loss == "mae" else errors.square().sum()
         totals = {"loss": loss.detach(), "count": known.sum()}
         if not self.training:
@@ -85,18 +85,19 @@ class Forecaster(Task):
         return Windows.of_whole(recordings, self.span, self.scaling).batches(batch_size, Shard())
 
     def read_for_prediction(self, file: Path, encoding: str) -> Iterator[Any]:
-        """A file is one input."""
+        """A file is one input, and so is each file in a folder."""
         return (read_sheet(each, encoding) for each in find_files([file]))
 
     def read(self, given: Any, name: str = "the input") -> list[Recording]:
         reader = SeriesReader(self.format, is_settled=True)
         recordings = reader.read(as_sheet(given, name))
+        check_dated(recordings, self.settings)
         for note in reader.told():
             _log.warning("%s", note)
         return recordings
 
-    def history(self, recording: Recording) -> np.ndarray:
-        """The standardised [lookback, C] at its end."""
+    def last_window(self, recording: Recording) -> tuple[np.ndarray, np.ndarray]:
+        """The standardised [lookback, C] at its end, and the phase of the step after it."""
         lookback, count = self.span.lookback, len(recording.values)
         if count < lookback:
             advice = " A line of input is a whole history. For a value on each line, give a file." * (
@@ -109,7 +110,8 @@ class Forecaster(Task):
             raise UserError(
                 f"{self.columns[empty.argmax()]!r} has no value in the last {lookback} steps of {recording.name}."
             )
-        return self.scaling.standardised(filled(recording.values)[-lookback:], recording.name)
+        history = self.scaling.standardised(filled(recording.values)[-lookback:], recording.name)
+        return history, recording.phases_of(np.array(count), self.span.season)
 
     def predict(self, inputs: Iterable[Any], batch_size: int) -> Iterator[Record]:
         """An input with a series column has a record for each of its series."""
@@ -118,16 +120,17 @@ class Forecaster(Task):
         recordings = (
             each for number, given in enumerate(inputs, 1) for each in self.read(given, f"input {number}")
         )
-        ends = ((self.history(each), self._heading(each)) for each in recordings)
+        ends = ((self.last_window(each), self._heading(each)) for each in recordings)
         while batch := list(islice(ends, batch_size)):
-            forecasts = self.forecast(np.stack([history for history, _ in batch]))
+            forecasts = self.forecast([window for window, _ in batch])
             for (_, heading), values in zip(batch, forecasts, strict=True):
                 yield {**heading, "forecast": dict(zip(self.columns, values.T.tolist(), strict=True))}
 
-    def forecast(self, histories: np.ndarray) -> np.ndarray:
-        """[B, horizon, C] in the original units, from standardised [B, lookback, C]."""
+    def forecast(self, windows: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        """[B, horizon, C] in the original units, for what `last_window` gave."""
+        inputs = (torch.from_numpy(np.stack(part)).to(self.device) for part in zip(*windows, strict=True))
         with self.evaluating():
-            found = self.network(torch.from_numpy(histories).to(self.device))
+            found = self.network(*inputs)
         return self.scaling.restored(found.cpu().numpy())
 
     def _heading(self, recording: Recording) -> Record:
@@ -169,3 +172,9 @@ class Forecaster(Task):
         # Orthogonal weights are slow to draw, and these are about to be replaced.
         model = ForecasterSettings(**settings["model"])
         return cls(format, Span(**settings["span"]), scaling, model, orthogonal=False)
+
+
+def check_dated(recordings: Iterable[Recording], settings: ForecasterSettings) -> None:
+    for recording in recordings:
+        if settings.season_profile and recording.dates is None:
+            raise UserError(f"A model with model.season_profile needs dates, and {recording.name} has none.")

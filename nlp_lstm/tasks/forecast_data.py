@@ -24,7 +24,7 @@ from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding, find_file
 from nlp_lstm.data.text_sources import Paths, path_names
 from nlp_lstm.data.windows import Part, Scaling, Span, Windows, find_season
 from nlp_lstm.errors import UserError
-from nlp_lstm.tasks.forecast import Forecaster
+from nlp_lstm.tasks.forecast import Forecaster, check_dated
 from nlp_lstm.tasks.forecast_network import ForecasterSettings
 
 _log = logging.getLogger(__name__)
@@ -135,8 +135,9 @@ class ForecastData:
             _log.warning("%s", note)
 
     def build_model(self, **settings: Any) -> Forecaster:
-        prepared = self.prepared
-        return Forecaster(prepared.format, prepared.span, prepared.scaling, ForecasterSettings(**settings))
+        prepared, checked = self.prepared, ForecasterSettings(**settings)
+        check_dated((part.recording for parts in prepared.parts.values() for part in parts), checked)
+        return Forecaster(prepared.format, prepared.span, prepared.scaling, checked)
 
     def fingerprint(self) -> dict[str, str]:
         digests = {"lookback, horizon or season": str(self.prepared.span)}

@@ -32,9 +32,8 @@ def exhibits(model: "Forecaster", batches: Iterable[Batch], split: str) -> list[
     shown: list[torch.Tensor] = []
     for batch in batches:
         history, future, known = (batch.tensors[name] for name in ("history", "future", "known"))
-        found = torch.stack(
-            [model.network(history), batch.tensors["seasonal"], history[:, -1:].expand_as(future)]
-        )
+        forecast = model.network(history, batch.tensors["phase"])
+        found = torch.stack([forecast, batch.tensors["seasonal"], history[:, -1:].expand_as(future)])
         squared += ((found - future) * known).square().sum((1, 3)).cpu()
         counts += known.sum((0, 2)).cpu()
         for row in range(-seen % horizon, len(history), horizon)[: wanted - len(shown)]:
@@ -79,7 +78,7 @@ def inspect(model: "Forecaster", text: str) -> Picture:
     recording = model.read(read_sheet(path, DEFAULT_ENCODING) if is_file else text)[0]
     lookback, horizon, length = model.span.lookback, model.span.horizon, model.network.segment
     with watching(model.network.recurrent) as inputs:
-        forecast = model.forecast(model.history(recording)[None])[0]
+        forecast = model.forecast([model.last_window(recording)])[0]
     lines = {
         "history": np.pad(recording.values[-lookback:], ((0, horizon), (0, 0)), constant_values=np.nan),
         "forecast": np.pad(forecast, ((lookback, 0), (0, 0)), constant_values=np.nan),

@@ -15,6 +15,8 @@ from nlp_lstm.nn import BACKENDS, CELL_NAMES, recurrent_layer
 
 # Added to a window's variance, so that a constant window can be divided by its deviation.
 LEAST_VARIANCE = 1e-12
+# The seasonal profile is multiplied by this, so that under AdamW it learns that many times faster.
+PROFILE_SCALE = 10.0
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class ForecasterSettings:
     segment_length: int | None = None
     centre: str = "last"
     rescale: bool = True
+    season_profile: bool = False
     num_layers: int = 1
     cell: str = "lstm"
     layer_norm: bool = False
@@ -78,11 +81,25 @@ class ForecastNetwork(nn.Module):
             backend=settings.backend,
             orthogonal=orthogonal,
         )
+        self.profile = nn.Parameter(torch.zeros(span.season, columns)) if settings.season_profile else None
         self.dropout = nn.Dropout(settings.dropout)
         self.output = nn.Linear(self.recurrent.output_size, span.horizon)
 
-    def forward(self, history: Tensor) -> Tensor:
-        """[B, horizon, C] from [B, lookback, C], both standardised."""
+    def forward(self, history: Tensor, phase: Tensor) -> Tensor:
+        """[B, horizon, C] from [B, lookback, C], both standardised.
+
+        `phase` [B] is the place in the season of the first step ahead.
+        """
+        if self.profile is None:
+            return self._forecast(history)
+        lookback = history.shape[1]
+        steps = torch.arange(-lookback, self.output.out_features, device=phase.device)
+        usual = PROFILE_SCALE * functional.embedding(
+            (phase[:, None] + steps) % len(self.profile), self.profile
+        )
+        return self._forecast(history - usual[:, :lookback]) + usual[:, lookback:]
+
+    def _forecast(self, history: Tensor) -> Tensor:
         windows = history.mT
         # Measured from the last value, a constant window is exactly zero.
         last = windows[..., -1:]
