@@ -128,7 +128,7 @@ class RecurrentStack(nn.RNNBase):
             if name.startswith(_BIASES) and self.forget_bias is not None:
                 keep = parameter.chunk(len(gates))[gates.index(self.step.cell.keep_gate)]
                 keep.fill_(self.forget_bias if name.startswith("bias_ih") else 0.0)
-        if self.chrono is not None:
+        if self.chrono is not None and (self.step.cell.keep_gate or "input" in gates):
             for suffix in (suffix for layer in range(self.num_layers) for suffix in self._suffixes(layer)):
                 self._start_chrono(suffix, self.chrono)
 
