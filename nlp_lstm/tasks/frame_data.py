@@ -216,5 +216,5 @@ def _digest(folder: Path, split: FrameSplit) -> str:
 
 def note_unfit(split: str, part: FrameSplit, unfit: np.ndarray, fault: str, fate: str) -> str:
     """A sentence about the sequences for which the array `unfit` is true."""
-    first = part.places[unfit.argmax()]
+    first = part.places[int(unfit.argmax())]
     return f"{unfit.sum():,} of the {len(part):,} {split} sequences {fault}, and are {fate}. The first is {first}."

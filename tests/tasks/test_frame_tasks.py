@@ -146,6 +146,12 @@ def test_scaling_is_fitted_on_the_training_split_alone(tmp_path):
     assert layer.deviation.tolist() == pytest.approx([kept[:, 0].std(), 1])
 
 
+@pytest.mark.parametrize("task", TASKS)
+def test_it_trains_in_mixed_precision(files, tmp_path, task):
+    assert run(task, files, tmp_path, "trainer.precision=bf16-mixed", "trainer.max_steps=2") == 0
+    assert math.isfinite(json.loads((tmp_path / "metrics.json").read_text())["test/loss"])
+
+
 def test_a_changed_file_is_noticed(tmp_path):
     path = manifest(tmp_path / "rows.csv", [(np.ones(3), "a"), (np.zeros(3), "b")])
     before = FrameClassifierData(train=path, val="none", batch_size=2).fingerprint()
@@ -189,6 +195,8 @@ def test_the_loss_sums_every_alignment_and_leaves_out_what_is_too_long(tmp_path,
         expected -= math.log(total) if total else 0
     metrics = model.metrics(sum_totals(model, data.evaluation_batches("val", Shard())))
     assert (metrics["loss"], metrics["too_long"]) == (pytest.approx(expected / 5, rel=1e-4), 1)
+    one_by_one = model.read_for_evaluation([tmp_path / "rows.csv"], 1, "utf-8")
+    assert model.metrics(sum_totals(model, one_by_one)) == pytest.approx(metrics, rel=1e-4)
 
 
 def test_with_every_transcript_too_long_the_setting_is_named(tmp_path):
