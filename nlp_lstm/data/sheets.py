@@ -80,11 +80,7 @@ def as_sheet(given: Any, name: str) -> Sheet:
             given = json.loads(given)
         except (ValueError, RecursionError) as error:
             raise UserError(f"{name} starts like JSON, but is not: {error}.") from error
-    if hasattr(given, "reset_index"):  # pandas keeps the dates in the index.
-        given = given.reset_index(drop=given.index.dtype.kind in "iu" and not given.index.name).to_dict(
-            "list"
-        )
-    given = _listed(given)
+    given = _from_pandas(given) if hasattr(given, "reset_index") else _listed(given)
     if not isinstance(given, Mapping | list):
         raise UserError(f"{name} is a single value. An input is a whole history, as in predict([[6, 7, 8]]).")
     has_header = isinstance(given, Mapping) or any(isinstance(row, Mapping) for row in given[:1])
@@ -97,6 +93,14 @@ def as_sheet(given: Any, name: str) -> Sheet:
         raise UserError(f"{name}: each column must be a list, and all must be equally long.")
     texts: dict[str, Sequence[str]] = {key: list(map(_text, column)) for key, column in columns.items()}
     return Sheet(name, texts, lambda row: f"{name}, row {row + 1}", has_header, is_typed=True)
+
+
+def _from_pandas(table: Any) -> Any:
+    """An index that does not just number the rows may hold the dates."""
+    only_numbers_rows = table.index.dtype.kind in "iu" and not table.index.name
+    if table.ndim == 1:
+        return table.tolist() if only_numbers_rows else list(table.items())
+    return table.reset_index(drop=only_numbers_rows).to_dict("list")
 
 
 def _columns_of(rows: list[Any], name: str) -> dict[Any, list[Any]]:

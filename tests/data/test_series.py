@@ -4,6 +4,7 @@ import random
 from datetime import date, datetime, timedelta
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from nlp_lstm.data.series import SeriesFormat, SeriesReader
@@ -173,6 +174,8 @@ def test_python_values_and_lines_are_read_like_files():
         {"date": np.array(days, "M8[ns]"), "x": [1.5, NAN, 3]},
         [{"date": days[0], "x": 1.5}, {"date": days[1], "x": None}, {"date": days[2], "x": 3}],
     ]
+    undated.append(pd.Series([1.5, NAN, 3]))
+    with_dates += [pd.Series([1.5, NAN, 3], days), pd.DataFrame({"x": [1.5, NAN, 3]}, days)]
     for given in undated + with_dates:
         (recording,) = SeriesReader(SeriesFormat()).read(as_sheet(given, "input"))
         np.testing.assert_array_equal(recording.values[:, 0], [1.5, NAN, 3])
