@@ -83,7 +83,7 @@ class Captioner(Translator):
         ]
 
     def inspect(self, text: Any) -> Picture:
-        steps = torch.from_numpy(self.reader.format.steps(text)).to(self.device)
+        steps = self.reader.inspected(text).to(self.device)
         (record,) = self._attending([steps])
         maps = [frames_map(self.reader, self.network.encoder, steps), _attention_map(record, steps)]
         return Picture("inspection", f"Attention{step_extent(steps)}", maps)

@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from nlp_lstm.data.buckets import map_in_buckets
 from nlp_lstm.data.frame_format import FrameFormat
 from nlp_lstm.data.frame_sources import FrameFiles, read_frame_inputs
 from nlp_lstm.data.frame_splits import FrameSplit
-from nlp_lstm.data.frame_tables import FrameColumns
+from nlp_lstm.data.frame_tables import FrameColumns, listed_path
 from nlp_lstm.data.ragged import Ragged
+from nlp_lstm.data.tables import is_table
+from nlp_lstm.data.text_files import DEFAULT_ENCODING
 from nlp_lstm.errors import UserError
 from nlp_lstm.nn.frames import FrameProjection
 from nlp_lstm.tasks.base import Record, Task
@@ -59,6 +62,14 @@ class FrameReader:
 
     def steps(self, inputs: Iterable[Any]) -> list[np.ndarray]:
         return [self.format.steps(each) for each in inputs]
+
+    def inspected(self, source: Any) -> Tensor:
+        """The steps of one input, or of a table's first sequence."""
+        if isinstance(source, str | Path) and is_table(Path(source)):
+            table = listed_path(Path(), str(source))
+            if (source := next(self.inputs(table, DEFAULT_ENCODING), None)) is None:
+                raise UserError(f"There are no sequences in {table}.")
+        return torch.from_numpy(self.format.steps(source))
 
     @property
     def _chosen(self) -> FrameColumns:

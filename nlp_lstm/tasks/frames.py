@@ -92,7 +92,7 @@ class FrameClassifier(ReadsFrames, PooledClassifier):
         return class_exhibits(self, batches, split, "sequence", lambda batch, row: batch.names[row], attend)
 
     def inspect(self, text: Any) -> Picture:
-        steps = torch.from_numpy(self.reader.format.steps(text)).to(self.device)
+        steps = self.reader.inspected(text).to(self.device)
         verdict, maps = class_inspection(self, read_one(self, steps), step_labels(steps), "step")
         shown = frames_map(self.reader, self.encoder, steps)
         return Picture("inspection", verdict + step_extent(steps), [shown, *maps])

@@ -129,7 +129,7 @@ class Transcriber(ReadsFrames):
         ]
 
     def inspect(self, text: Any) -> Picture:
-        steps = torch.from_numpy(self.reader.format.steps(text)).to(self.device)
+        steps = self.reader.inspected(text).to(self.device)
         gates = gate_maps(self.encoder.recurrent, self.encoder.embed(steps), step_labels(steps))
         return Picture(
             "inspection", f"Transcription{step_extent(steps)}", self._alignment_maps(steps) + gates

@@ -112,6 +112,8 @@ def test_exhibits_and_inspect_draw_over_the_steps(trained, files):
     with model.evaluating():
         table, *pictures = model.exhibits(model.read_for_evaluation([files / "test.csv"], 3, "utf-8"), "test")
         inspected = model.inspect(np.tile(np.load(files / "test0.npy"), (30, 1)))
+        listed, named = (model.inspect(str(files / name)).maps[0] for name in ("test.csv", "test0.npy"))
+    assert listed.values.equal(named.values)
     right = {(f"test{index}.npy", word, word) for index, word in enumerate(WORDS)}
     assert {row[:3] for row in table.rows} == (set() if trained[0] == "frames" else right)
     assert all(each.values.shape[1] == len(each.columns) for shown in pictures for each in shown.maps)
