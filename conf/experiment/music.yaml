@@ -12,12 +12,14 @@ data:
 model:
   embedding_size: 32
   hidden_size: 128
+  num_layers: 2
   tie_embeddings: false
+  dropout: 0.1
   input_dropout: 0.0
-  output_dropout: 0.1
+  output_dropout: 0.2
 
 trainer:
-  max_epochs: 10
+  max_epochs: 20
 
 tuned:
-  adamw: {lr: 1.2e-2, weight_decay: 0.1}
+  adamw: {lr: 1.0e-2, weight_decay: 0.1}
