@@ -16,12 +16,17 @@ PARTS = {
     "packed": ("layers", "packed"),
     "dense": ("layers", "dense"),
     "lm-step": ("language_model", "step"),
+    "generation": ("using", "generation"),
+    "start": ("using", "start"),
 }
 # These also take the folder of `--data`.
 DATA_PARTS = {
     "lm-training": ("language_model", "training"),
     "sentiment": ("sentiment", "classifier"),
     "seq2seq": ("translation", "translator"),
+    "exports": ("using", "exports"),
+    "tracking": ("tracking", "cost"),
+    "ranks": ("ranks", "scaling"),
 }
 
 

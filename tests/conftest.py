@@ -89,6 +89,7 @@ def tiny_lm(tiny_corpus):
         "trainer.accelerator=cpu",
         "trainer.precision=32-true",
         "logger=none",
+        "logger.plots=false",
     ]
 
 

@@ -36,7 +36,7 @@ tune = runpy.run_path(str(SCRIPT))["main"]
 
 @pytest.fixture
 def settings(tiny_lm):
-    return [*tiny_lm, "logger.plots=false", "trainer.limit_train_batches=2", "trainer.limit_val_batches=1"]
+    return [*tiny_lm, "trainer.limit_train_batches=2", "trainer.limit_val_batches=1"]
 
 
 def table(output):

@@ -34,7 +34,7 @@ class Shard:
 class Batch:
     """One rank's rows of a global batch."""
 
-    # Moved to the model's device.
+    # Moved to the model's device. There are none if this rank has no rows.
     tensors: dict[str, Tensor]
     # Terms in the loss sum (target tokens or examples) over all ranks. It is known without communication,
     # so dividing by it weights gradients rightly across ranks and accumulation windows.

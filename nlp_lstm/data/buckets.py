@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from dataclasses import replace
 from itertools import islice
 from typing import TypeVar
 
@@ -11,8 +12,7 @@ from nlp_lstm.data.batch import Batch, Shard
 from nlp_lstm.data.streams import even_bounds
 from nlp_lstm.errors import UserError
 
-# Given the indices of a global batch, longest first, it builds the batch of `indices[shard.rows]`, which
-# only `TokenBuckets` can leave empty.
+# Given the indices of a global batch, longest first, it builds the batch of `indices[shard.rows]`, one at least.
 Collate = Callable[[np.ndarray, Shard], Batch]
 Input = TypeVar("Input")
 Encoded = TypeVar("Encoded", bound=Sized)
@@ -33,13 +33,8 @@ class TrainingBuckets:
         shard.check_batch_size(batch_size)
         self._lengths, self._collate, self._shard, self._seed = lengths, collate, shard, seed
         count = len(lengths)
-        if count < shard.world_size:
-            raise UserError(
-                f"The training data has only {count} examples for {shard.world_size} ranks. "
-                "Use fewer devices."
-            )
-        # Even batches, so that none is too small to give every rank a row.
-        self._bounds = even_bounds(count, min(math.ceil(count / batch_size), count // shard.world_size))
+        # Even batches, so that no step rests on a few examples that were left over.
+        self._bounds = even_bounds(count, math.ceil(count / batch_size))
 
     def __len__(self) -> int:
         return len(self._bounds) - 1
@@ -50,14 +45,11 @@ class TrainingBuckets:
         for pool in np.split(order, self._bounds[_BATCHES_PER_POOL:-1:_BATCHES_PER_POOL]):
             pool[:] = pool[longest_first(self._lengths[pool])]
         for index in random.permutation(len(self))[start:]:
-            yield self._collate(order[self._bounds[index] : self._bounds[index + 1]], self._shard)
+            yield _share(self._collate, order[self._bounds[index] : self._bounds[index + 1]], self._shard)
 
 
 class TokenBuckets:
-    """As `TrainingBuckets`, but a batch has about `batch_tokens` of the examples' `tokens`.
-
-    The batches do not depend on the number of ranks, so one of very long examples may leave a rank no row.
-    """
+    """As `TrainingBuckets`, but a batch has about `batch_tokens` of the examples' `tokens`."""
 
     def __init__(
         self,
@@ -89,7 +81,7 @@ class TokenBuckets:
             pool = np.concatenate(parts)
             batches += self._cut(pool[longest_first(self._lengths[pool])], len(parts))
         for index in random.permutation(len(self))[start:]:
-            yield self._collate(batches[index], self._shard)
+            yield _share(self._collate, batches[index], self._shard)
 
     def _cut(self, order: np.ndarray, parts: int) -> list[np.ndarray]:
         """Runs with about equal numbers of tokens, none of them empty."""
@@ -147,6 +139,14 @@ def map_in_buckets(
 
 def longest_first(lengths: np.ndarray) -> np.ndarray:
     return np.argsort(-lengths, kind="stable")
+
+
+def _share(collate: Collate, chosen: np.ndarray, shard: Shard) -> Batch:
+    """Batches do not depend on the number of ranks, so a small one leaves some ranks only its counts."""
+    if shard.rank < len(chosen):
+        return collate(chosen, shard)
+    first = collate(chosen, replace(shard, rank=0))
+    return Batch({}, first.global_count, first.global_tokens)
 
 
 def _rows(batch_size: int, most_steps: int, longest: int) -> int:

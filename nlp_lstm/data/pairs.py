@@ -120,12 +120,10 @@ class EncodedPairs:
         """Packed `inputs` and `targets` [N] with `target_sizes`, and a packed `source` with `source_sizes`.
 
         Each side is longest first. `source_rows` [B] gives each source's row among the targets, and `texts`
-        has the references in the order of the sources. A rank without rows gets no tensors.
+        has the references in the order of the sources.
         """
         chosen = chosen[longest_first(_lengths(self.targets, chosen))]
         own, count = chosen[shard.rows], self.targets.total_length(chosen)
-        if not len(own):
-            return Batch({}, count, count)
         step, row, target_sizes = packed_order(_lengths(self.targets, own))
         places = self.targets.bounds[own][row] + step
         # Before a target lies the line end of another, or of the last one, and that starts the decoder.

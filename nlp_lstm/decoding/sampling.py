@@ -1,10 +1,10 @@
-"""Draw tokens one at a time from any step function.
+"""Draw tokens from logits.
 
 The arithmetic is NumPy's, whose calls cost a fraction of torch's on one row of logits.
 """
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from nlp_lstm.checks import check_integer, check_number
-from nlp_lstm.decoding.step import DecoderState, StepFunction
 from nlp_lstm.errors import UserError
 
 # From fp32 logits [V] to a token.
@@ -52,14 +51,6 @@ class Sampling:
         return lambda logits: torch.tensor(
             [pick(row) for row in logits.float().numpy(force=True)], device=logits.device
         )
-
-
-def sample(step: StepFunction, tokens: Tensor, state: DecoderState, choose: Chooser) -> Iterator[Tensor]:
-    """The tokens [B] that follow `tokens` [B], for as long as the caller asks for them."""
-    while True:
-        logits, state = step(tokens, state)
-        tokens = choose(logits)
-        yield tokens
 
 
 def _pick(logits: np.ndarray, sampling: Sampling, generator: random.Random) -> int:

@@ -40,7 +40,7 @@ class Pooling(nn.Module):
         if self.kind == "last":
             pooled = self._last(rows, layout)
         elif self.kind == "attention":
-            pooled = sum_rows(rows * self._weights(rows, layout)[:, None], layout)
+            pooled = sum_rows(rows * self.weights(rows, layout)[:, None], layout)
         elif self.kind == "mean":
             pooled = sum_rows(rows, layout) / sequence_lengths(layout)[:, None]
         elif not rows.requires_grad:
@@ -62,7 +62,7 @@ class Pooling(nn.Module):
         half = rows.shape[1] // 2
         return torch.cat([last[:, :half], rows[: layout.rows, half:]], 1)
 
-    def _weights(self, rows: Tensor, layout: Layout) -> Tensor:
+    def weights(self, rows: Tensor, layout: Layout) -> Tensor:
         """[N]: a softmax within each sequence."""
         owner = layout.row_of_token
         queries = self.query(self._last(rows, layout)).index_select(0, owner)

@@ -89,7 +89,7 @@ def class_inspection(
 def pooling_map(model: PooledClassifier, features: PackedSequence, labels: list[str], title: str) -> HeatMap:
     rows = features.data
     if model.settings.pooling == "attention":
-        weights = model.pooling._weights(rows, Layout.of(features))
+        weights = model.pooling.weights(rows, Layout.of(features))
     else:
         weights = rows.argmax(0).bincount(minlength=len(rows)) / rows.shape[1]
     return HeatMap(title, weights[None, : len(labels)].cpu(), "weight", labels)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
@@ -121,9 +120,6 @@ class Translator(Task):
 
     def step(self, batch: Batch, state: State) -> Step:
         """In training the loss includes label smoothing, as leaving it out would take a second softmax."""
-        if not batch.tensors:
-            nothing = torch.zeros((), device=self.device)
-            return Step(nothing, {"loss": nothing, "count": nothing})
         network, targets = self.network, batch.tensors["targets"]
         source, inputs = _packed(batch)
         smoothing = self.settings.label_smoothing if self.training else 0.0

@@ -77,13 +77,15 @@ class TrainingStep:
             parameter.grad = None
         sums = []
         for batch in batches:
+            if not batch.tensors:
+                sums.append(torch.zeros(2, device=self.device))
+                continue
             # The autocast cache would outlive a graph capture.
             with torch.autocast(
                 self.device.type, self.dtype, self.dtype != torch.float32, cache_enabled=False
             ):
                 result = self.task.step(batch, state if batch.continues else ())
-            if result.objective.requires_grad:  # It does not on a rank that has no rows of this batch.
-                (result.objective * weight).backward()
+            (result.objective * weight).backward()
             sums.append(torch.stack([result.totals["loss"].float(), result.totals["count"].float()]))
             # Carried on as it is, one NaN would spoil every later batch of the epoch.
             state = tuple(part.nan_to_num(0.0, 0.0, 0.0) for part in result.state)

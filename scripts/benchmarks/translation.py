@@ -1,5 +1,6 @@
 """The default translator on Multi30k beside the same model in stock PyTorch: training, and beam search."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -89,16 +90,17 @@ def _training(bench: Bench, ours: Translator, settings: list[str]) -> dict[str, 
 def _stock_translations(ours: Translator, stock: StockTranslator, texts: list[str]) -> list[str]:
     target = ours.tokenizers.target
     sources = list(map(torch.tensor, encode_sentences(ours.tokenizers.source, texts)))
-    lengths, found = torch.tensor([len(each) for each in sources]), {}
+    lengths = torch.tensor([len(each) for each in sources])
+    found: dict[int, list[int]] = {}
     for rows in lengths.argsort(descending=True).split(BATCH_SIZE):
-        packed = pack_sequence([sources[row] for row in rows]).to(ours.device)
+        packed = pack_sequence([sources[row] for row in rows]).to(device=ours.device)
         limits = (lengths[rows] * ours.length_ratio + SPARE_TOKENS).long().to(ours.device)
         found.update(zip(rows.tolist(), stock.search(packed, target.line_end, limits, 5), strict=True))
     return [decode_sentence(target, found[row]) for row in range(len(texts))]
 
 
 def _search(bench: Bench, ours: Translator, texts: list[str]) -> dict[str, float]:
-    contenders = {
+    contenders: dict[str, Callable[[], list[str]]] = {
         "Ours": lambda: [record["text"] for record in ours.predict(texts, BATCH_SIZE)],
         "Stock": partial(_stock_translations, ours, StockTranslator(ours).eval(), texts),
     }

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.nn.utils.rnn import pack_sequence
 
-from nlp_lstm.data.batch import Shard
+from nlp_lstm.data.batch import Batch, Shard
 from nlp_lstm.data.buckets import EvaluationBuckets, TrainingBuckets, map_in_buckets
 from nlp_lstm.data.ragged import Ragged
 from nlp_lstm.data.split import hold_out
@@ -35,6 +35,21 @@ def test_ranks_share_the_batches_of_one_rank():
     for batch, *parts in zip(whole, *shares, strict=True):
         assert all(parts)
         assert sorted(index for part in parts for index in part) == sorted(batch)
+
+
+def test_a_batch_too_small_for_every_rank_stays_as_it_is():
+    def collate(chosen, shard):
+        return Batch({"rows": torch.from_numpy(chosen[shard.rows])}, len(chosen), len(chosen))
+
+    def epoch(shard):
+        return TrainingBuckets(LENGTHS[:7], collate, 2, shard, seed=1).epoch(0)
+
+    idle = 0
+    for whole, *parts in zip(epoch(Shard()), epoch(Shard(0, 2)), epoch(Shard(1, 2)), strict=True):
+        assert [part.global_count for part in parts] == [whole.global_count] * 2
+        assert torch.equal(torch.cat([p.tensors["rows"] for p in parts if p.tensors]), whole.tensors["rows"])
+        idle += not parts[1].tensors
+    assert idle == 1
 
 
 @pytest.mark.parametrize("size", [1, 3, 7])

@@ -1,20 +1,16 @@
 import math
-from itertools import islice
 
 import pytest
 import torch
 
-from nlp_lstm.decoding.sampling import Sampling, sample
+from nlp_lstm.decoding.sampling import Sampling
 from nlp_lstm.errors import UserError
 
 PROBABILITIES = torch.tensor([0.0, 0.1, 0.4, 0.2, 0.3, 0.0])
 
 
 def draw(sampling, probabilities=PROBABILITIES, rows=20_000):
-    def step(tokens, state):
-        return probabilities.log().expand(len(tokens), -1), state
-
-    return next(sample(step, torch.zeros(rows, dtype=torch.long), (), sampling.chooser()))
+    return sampling.chooser()(probabilities.log().expand(rows, -1))
 
 
 @pytest.mark.parametrize(
@@ -49,14 +45,6 @@ def test_seeds_repeat_and_leave_the_global_generator_alone():
     assert torch.equal(draw(Sampling(seed=3)), draw(Sampling(seed=3)))
     assert not torch.equal(draw(Sampling()), draw(Sampling()))
     assert torch.equal(before, torch.get_rng_state())
-
-
-def test_tokens_and_state_are_fed_back():
-    def fibonacci(tokens, state):
-        return torch.eye(30)[tokens + state[0]], (tokens,)
-
-    drawn = sample(fibonacci, torch.tensor([1]), (torch.tensor([1]),), Sampling(temperature=0).chooser())
-    assert [int(token) for token in islice(drawn, 5)] == [2, 3, 5, 8, 13]
 
 
 @pytest.mark.parametrize(

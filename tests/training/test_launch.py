@@ -14,7 +14,7 @@ from scripts.checks.tasks import CASES, TWENTY_PLAIN_STEPS
 
 
 def test_devices_starts_its_own_ranks_and_sigterm_ends_them_all(tiny_lm, tmp_path):
-    settings = [*tiny_lm, "trainer.devices=2", "trainer.max_epochs=100000", "logger.plots=false"]
+    settings = [*tiny_lm, "trainer.devices=2", "trainer.max_epochs=100000"]
     with launched([*INSTALLED, *settings], tmp_path) as job:
         assert any("validation" in line for line in job.stdout)
         job.terminate()

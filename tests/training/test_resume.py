@@ -29,11 +29,6 @@ RECIPES = {
 }
 
 
-@pytest.fixture
-def tiny_lm(tiny_lm):
-    return [*tiny_lm, "logger.plots=false"]
-
-
 @pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
 def test_a_run_stopped_at_every_step_equals_an_unbroken_one(train, recipe):
     unbroken = train(*recipe, name="unbroken")
