@@ -93,7 +93,7 @@ def _stock_translations(ours: Translator, stock: StockTranslator, texts: list[st
     lengths = torch.tensor([len(each) for each in sources])
     found: dict[int, list[int]] = {}
     for rows in lengths.argsort(descending=True).split(BATCH_SIZE):
-        packed = pack_sequence([sources[row] for row in rows]).to(device=ours.device)
+        packed = pack_sequence([sources[row].to(ours.device) for row in rows])
         limits = (lengths[rows] * ours.length_ratio + SPARE_TOKENS).long().to(ours.device)
         found.update(zip(rows.tolist(), stock.search(packed, target.line_end, limits, 5), strict=True))
     return [decode_sentence(target, found[row]) for row in range(len(texts))]
