@@ -3,3 +3,10 @@
 
 class UserError(ValueError):
     """A mistake that the user can mend. The message names the cause and, where it can, the fix."""
+
+
+def missing_extra(purpose: str, module: str | None, extra: str) -> UserError:
+    return UserError(
+        f"{purpose} needs {module}, from the {extra} extra: pip install 'nlp-lstm[{extra}]', "
+        f"or in a checkout pip install -e '.[{extra}]'."
+    )

@@ -1,11 +1,11 @@
-"""scripts/tune.py."""
+"""The search command."""
 
 import json
-import runpy
 import shlex
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,6 +13,7 @@ import pytest
 from nlp_lstm.cli.overrides import compose
 from nlp_lstm.cli.search_spaces import ready_space
 from nlp_lstm.cli.sweeps import Interval, split_sweeps
+from nlp_lstm.cli.tune import main
 
 ROOT = Path(__file__).resolve().parent.parent
 SCRIPT, CONF = ROOT / "scripts/tune.py", ROOT / "conf"
@@ -31,7 +32,7 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 pytest.importorskip("optuna")
-tune = runpy.run_path(str(SCRIPT))["main"]
+tune = partial(main, conf=CONF)
 
 
 @pytest.fixture

@@ -3,12 +3,16 @@
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
+from omegaconf import OmegaConf
 
+from nlp_lstm.cli.catalogue import Catalogue
 from nlp_lstm.cli.overrides import compose, quoted
+from nlp_lstm.cli.overview import MAIN_SETTINGS
 from nlp_lstm.cli.train import main
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -71,14 +75,14 @@ AWKWARD = ["é ü/it's (1)!.txt", "d[1].txt", "a=b,c.txt", "007", "true", "a\\b"
 def test_paths_arrive_as_typed_however_often_they_are_quoted(path):
     once = quoted(f"data.train={path}")
     assert quoted(once) == once
-    assert compose([once], CONF).data.train == path
+    assert compose(["task=lm", once], CONF).data.train == path
 
 
 def test_lists_of_paths_and_the_home_folder(monkeypatch):
     monkeypatch.setenv("HOME", "/home/me")
     once = quoted("data.train=[~/é.de, 'a,b.en']")
     assert quoted(once) == once
-    assert compose([once], CONF).data.train == ["/home/me/é.de", "a,b.en"]
+    assert compose(["task=lm", once], CONF).data.train == ["/home/me/é.de", "a,b.en"]
 
 
 def test_sgd_does_not_inherit_a_rate_tuned_for_adamw():
@@ -140,9 +144,67 @@ def test_a_run_is_quiet_and_its_closing_command_works(train_command, tiny_lm, ti
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.startswith("The")
 
 
-def test_a_preset_of_another_task_is_refused(train_command, capsys):
-    assert train_command("task=lm", "data=conll2003") == 1
-    assert "for another task" in capsys.readouterr().err
+@pytest.mark.parametrize(("task", "file"), [("forecast", "series.csv"), ("frames", "frames.npy")])
+def test_the_closing_command_names_a_file_for_a_model_that_reads_no_text(
+    train_command, tmp_path, capsys, task, file
+):
+    quick = ["trainer.fast_dev_run=true", "logger=none", "logger.plots=false"]
+    assert train_command(f"task={task}", *quick, f"run_dir={tmp_path}") == 0
+    assert shlex.split(capsys.readouterr().out.splitlines()[-1])[-2:] == [str(tmp_path / "model"), file]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("task=lm data=conll2003", "a preset for task=tagging"),
+        ("task=lm data=etth1", "a preset for task=forecast"),
+        ("task=forecast data=ptb", "choose from: generated_visits, etth1."),
+        ("experiment=ud_pos data=imdb", "a preset for task=sentiment"),
+        ("experiment=ptb_small task=tagging", "a recipe for task=lm"),
+        ("task=forcast data=etth1", "Did you mean forecast?"),
+        ("data=imbd data.train=reviews.csv", "Did you mean imdb?"),
+        ("experiment=sst data.train=reviews.csv", "Did you mean sst2?"),
+        ("data.train=reviews.csv", "add task="),
+        ("data.train=[de.txt,en.txt]", "add task="),
+        ("data.hub=stanfordnlp/imdb", "add task="),
+    ],
+)
+def test_data_is_never_read_by_a_task_that_was_not_meant(train_command, capsys, arguments, expected):
+    assert train_command(*arguments.split()) == 1
+    assert expected in capsys.readouterr().err
+
+
+def test_a_preset_brings_its_task():
+    catalogue = Catalogue(CONF)
+    presets = {preset: task for task in catalogue.names("task") for preset in catalogue.presets(task)}
+    assert sorted(presets) == catalogue.names("data")
+    for preset, task in presets.items():
+        own = yaml.safe_load((CONF / f"task/{task}.yaml").read_text())["data"]["_target_"]
+        assert compose([f"data={preset}"], CONF).data._target_ == own
+    assert compose(["data.train=book.txt"], CONF).data.bptt
+    assert compose(["data=imdb", "task=lm"], CONF).data.bptt
+
+
+@pytest.mark.parametrize("module", ["train", "main"])
+def test_help_lists_all_that_conf_offers_without_importing_torch(module):
+    command = [sys.executable, "-X", "importtime", "-m", f"nlp_lstm.cli.{module}", "--help"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert " torch\n" not in shown.stderr and " yaml\n" in shown.stderr
+    words = set(shown.stdout.replace(",", " ").split())
+    assert {path.stem for path in CONF.glob("*/*.yaml") if path.parent.name != "trainer"} <= words
+    assert {*MAIN_SETTINGS, "examples:"} <= words and "-" not in words  # That stands for a missing summary.
+
+
+def test_the_settings_in_the_help_exist():
+    config, absent = compose(["task=sentiment"], CONF), object()
+    assert [key for key in MAIN_SETTINGS if OmegaConf.select(config, key, default=absent) is absent] == []
+
+
+def test_help_lists_what_is_in_the_users_own_folder(tmp_path, capsys):
+    conf = shutil.copytree(CONF, tmp_path / "conf")
+    (conf / "experiment/mine.yaml").write_text("# @package _global_\n# Of my own making.\nseed: 2\n")
+    assert main(["--help", "--config-dir", str(conf)]) == 0
+    assert "mine Of my own making." in " ".join(capsys.readouterr().out.split())
 
 
 def test_training_on_the_test_file_or_on_a_table_is_pointed_out(

@@ -1,5 +1,7 @@
 # @package _global_
 # The English named entities of CoNLL-2003 (Tjong Kim Sang and De Meulder 2003).
+suits: [tagging]
+
 data:
   preset:
     hub: lhoestq/conll2003

@@ -1,5 +1,7 @@
 # @package _global_
 # Hourly loads and oil temperature of a transformer (Zhou et al. 2021, CC BY-ND 4.0), with the published split.
+suits: [forecast]
+
 data:
   split: [8640, 2880, 2880]
   preset:

@@ -3,6 +3,8 @@
 defaults:
   - override /tokenizer: char
 
+suits: [sentiment]
+
 data:
   preset:
     demo: recall

@@ -1,5 +1,7 @@
 # @package _global_
 # The English Web Treebank of Universal Dependencies (CC BY-SA 4.0).
+suits: [tagging]
+
 data:
   preset:
     downloads:

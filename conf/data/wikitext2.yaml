@@ -3,6 +3,8 @@
 defaults:
   - override /tokenizer: whitespace
 
+suits: [lm]
+
 data:
   preset:
     hub: Salesforce/wikitext

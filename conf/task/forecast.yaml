@@ -1,4 +1,5 @@
 # @package _global_
+# Continues series of numbers. It reads a table with a row for each step.
 defaults:
   - _self_
   - /cell: lstm

@@ -1,4 +1,5 @@
 # @package _global_
+# A label for each recording or sequence of vectors. It reads .npy or audio files.
 defaults:
   - /cell: lstm
   - _self_

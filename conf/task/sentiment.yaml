@@ -1,4 +1,5 @@
 # @package _global_
+# A label for each text. It reads a table, or a folder for each class.
 defaults:
   - /cell: lstm
   - /tokenizer: word

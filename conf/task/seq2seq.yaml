@@ -1,4 +1,5 @@
 # @package _global_
+# Translates texts, or captions frames. It reads aligned files or a table.
 defaults:
   - /cell: lstm
   - /tokenizer: bpe4k

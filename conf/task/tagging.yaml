@@ -1,4 +1,5 @@
 # @package _global_
+# A tag for each word: parts of speech, named entities. It reads CoNLL files.
 defaults:
   - _self_
   - /cell: lstm

@@ -1,4 +1,5 @@
 # @package _global_
+# Speech to text. It reads a table of audio files and their transcripts.
 defaults:
   - /cell: lstm
   - /tokenizer: char

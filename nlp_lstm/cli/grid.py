@@ -57,7 +57,7 @@ def _plan(arguments: Sequence[str], conf: Path | None) -> tuple[Path, list[_Job]
     choices: dict[str, list[str]] = {}
     for key, listed in swept.items():
         if isinstance(listed, Interval):
-            raise UserError(f"A grid needs the values of {key} listed. scripts/tune.py searches an interval.")
+            raise UserError(f"A grid needs the values of {key} listed. nlp-lstm-tune searches an interval.")
         choices[key] = listed
     points = [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
     first = compose([*fixed, *_typed(points[0])], conf)

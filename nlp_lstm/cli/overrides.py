@@ -12,8 +12,10 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig
+from omegaconf import DictConfig, open_dict
 
+from nlp_lstm.cli.catalogue import SUITS, Catalogue
+from nlp_lstm.cli.task_choice import implied_task
 from nlp_lstm.errors import UserError
 
 _FILE_KEYS = ("data.train", "data.val", "data.test")
@@ -26,19 +28,24 @@ def compose(arguments: Sequence[str], conf: Path | None) -> DictConfig:
     Composing, unlike `hydra.main`, makes no folders and leaves logging and the arguments alone.
     """
     overrides = [quoted(argument) for argument in arguments]
+    if task := implied_task(dict(each.partition("=")[::2] for each in overrides), Catalogue(conf)):
+        overrides.insert(0, f"task={task}")
     with configuration(conf):
         try:
-            return hydra.compose("train", overrides)
+            return _composed(overrides)
         except (HydraException, ValueError) as error:  # The latter for a choice such as logger=false.
             raise UserError(_explain(error, overrides)) from error
 
 
+def _composed(overrides: list[str]) -> DictConfig:
+    config = hydra.compose("train", overrides)
+    with open_dict(config):
+        config.pop(SUITS, None)
+    return config
+
+
 def configuration(conf: Path | None) -> AbstractContextManager[None]:
-    if conf is None:
-        return hydra.initialize_config_module("nlp_lstm.conf", version_base="1.3")
-    if not (conf / "train.yaml").is_file():
-        raise UserError(f"There is no train.yaml in {conf}.")
-    return hydra.initialize_config_dir(str(conf.resolve()), version_base="1.3")
+    return hydra.initialize_config_dir(str(Catalogue(conf).folder.resolve()), version_base="1.3")
 
 
 def quoted(argument: str) -> str:
@@ -106,7 +113,7 @@ def _explain(error: Exception, overrides: list[str]) -> str:
         key = unknown[1]
         if key in groups:
             return f"This task has no {key} to choose."
-        known = [*groups, *_keys(hydra.compose("train", choices))]
+        known = [*groups, *_keys(_composed(choices))]
         return f"There is no setting {key}.{_suggestion(key, known) or ' --cfg lists them all.'}"
     return str(error).split("\n\n")[0]
 
@@ -124,8 +131,8 @@ def _suggestion(typed: str, known: Sequence[str]) -> str:
     # The right name in the wrong group, as in `lr` or `trainer.batch_size`, is as common as a typo.
     # So only the names are compared, and the typed group breaks a tie.
     group, _, name = typed.rpartition(".")
-    names = {key.rpartition(".")[2] for key in known}
-    closest = [name] if name in names else difflib.get_close_matches(name, names, n=2, cutoff=0.7)
-    matches = [key for key in known if key.rpartition(".")[2] in closest]
+    likeness = {key: difflib.SequenceMatcher(None, key.rpartition(".")[2], name).ratio() for key in known}
+    least = max(0.7, max(likeness.values(), default=0) - 0.03)
+    matches = [key for key in known if likeness[key] >= least]
     matches = [key for key in matches if key.rpartition(".")[0] == group] or matches
     return f" Did you mean {' or '.join(matches)}?" if matches else ""

@@ -29,8 +29,13 @@ def report(outcome: Outcome) -> None:
     for hint in outcome.hints:
         action = command_line(*hint.command) if hint.command else hint.address
         advice.append(f"{hint.purpose}:\n  {action}")
-    use = ["generate", model, "--prompt", "The"] if hasattr(outcome.model, "generate") else ["predict", model]
-    advice.append(f"The model is in {model}. Try:\n  {command_line('nlp-lstm', *use)}")
+    if hasattr(outcome.model, "generate"):
+        invitation, use = "Try", ["generate", model, "--prompt", "The"]
+    elif (file := outcome.model.typical_file) is None:
+        invitation, use = "Try it on lines that you type, or add a file", ["predict", model]
+    else:
+        invitation, use = "Try it on a file of yours, as in", ["predict", model, file]
+    advice.append(f"The model is in {model}. {invitation}:\n  {command_line('nlp-lstm', *use)}")
     print(harmless("\n\n".join([*parts, "\n".join(advice)])))
 
 
@@ -42,7 +47,12 @@ def by_split(metrics: Mapping[str, float]) -> dict[str, dict[str, float]]:
     return splits
 
 
-_MODULES = {"nlp-lstm": "nlp_lstm.cli.main", "tensorboard": "tensorboard.main", "wandb": "wandb"}
+_MODULES = {
+    "nlp-lstm": "nlp_lstm.cli.main",
+    "nlp-lstm-train": "nlp_lstm.cli.train",
+    "tensorboard": "tensorboard.main",
+    "wandb": "wandb",
+}
 
 
 def command_line(script: str, *arguments: str) -> str:
@@ -51,6 +61,15 @@ def command_line(script: str, *arguments: str) -> str:
     if path.exists():
         return shlex.join([program_name(path), *arguments])
     return shlex.join([program_name(Path(sys.executable)), "-m", _MODULES[script], *arguments])
+
+
+def training_command(conf: Path | None, *settings: str) -> str:
+    if conf is None:
+        return command_line("nlp-lstm-train", *settings)
+    if conf.name == "conf" and (script := conf.with_name("train.py")).is_file():  # A checkout.
+        name = script.name if script.parent == Path.cwd() else str(script)
+        return shlex.join([program_name(Path(sys.executable)), name, *settings])
+    return command_line("nlp-lstm-train", "--config-dir", str(conf), *settings)
 
 
 def program_name(program: Path) -> str:

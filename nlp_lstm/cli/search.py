@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shlex
 import shutil
 import sys
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from nlp_lstm.cli import training_run
 from nlp_lstm.cli.overrides import compose
-from nlp_lstm.cli.report import program_name
+from nlp_lstm.cli.report import training_command
 from nlp_lstm.cli.search_spaces import ready_space
 from nlp_lstm.cli.study import Study, typed
 from nlp_lstm.cli.sweeps import Interval, split_sweeps
@@ -37,12 +36,14 @@ _INCIDENTAL = ("run_dir", "resume", "logger.", "checkpoint.", "trainer.enable_",
 class Search:
     """Constructing it checks the settings, prepares the data and opens the study."""
 
-    def __init__(self, arguments: Sequence[str], conf: Path, only: bool) -> None:
+    def __init__(self, arguments: Sequence[str], conf: Path | None, only: bool) -> None:
         """With `only`, nothing varies but the arguments that have several values."""
         self._conf = conf
         fixed, swept = split_sweeps(arguments, conf)
         for key in swept.keys() & {"task", "experiment", "data", "data.val"}:
-            raise UserError(f"A search cannot vary {key}, as the scores would not compare. Use train.py -m.")
+            raise UserError(
+                f"A search cannot vary {key}, as the scores would not compare. Use nlp-lstm-train -m."
+            )
         self._fixed = [each for each in fixed if _key(each) not in ("run_dir", "resume")]
         config = compose(fixed, conf)
         for key, values in swept.items():
@@ -151,17 +152,11 @@ class Search:
         print(harmless(format_table(rows, text_columns=2)))
         if (best := trials[0]).state != TrialState.COMPLETE:
             raise UserError("No trial has finished, so there is no best one.")
-        script = self._conf.with_name("train.py")
-        command = [
-            program_name(Path(sys.executable)),
-            script.name if script.parent == Path.cwd() else str(script),
-            *self._fixed,
-            *(f"{key}={value}" for key, value in typed(best.params).items()),
-        ]
+        values = [f"{key}={value}" for key, value in typed(best.params).items()]
         print(
             harmless(
                 f"\nThe best is trial {best.number}, in {self._study.trial_folder(best.number)}. "
-                f"To train it again and test it:\n  {shlex.join(command)}"
+                f"To train it again and test it:\n  {training_command(self._conf, *self._fixed, *values)}"
             )
         )
 

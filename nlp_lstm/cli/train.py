@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from nlp_lstm.cli.overrides import compose
+from nlp_lstm.cli.overview import OverviewParser
 from nlp_lstm.errors import UserError
 
 _EXAMPLES = """\
@@ -25,10 +26,14 @@ examples:
 
 
 def main(argv: Sequence[str] | None = None, conf: Path | None = None) -> int:
-    parser = argparse.ArgumentParser(
-        description="Train a model.", epilog=_EXAMPLES, formatter_class=argparse.RawDescriptionHelpFormatter
+    parser = OverviewParser(
+        description="Train a model. To use it afterwards, see nlp-lstm --help.",
+        epilog=_EXAMPLES,
+        add_help=False,
     )
-    parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="Hydra overrides")
+    parser.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="settings; see below")
+    # Shown once all is parsed, so that it lists what --config-dir holds.
+    parser.add_argument("-h", "--help", action="store_true", help="show this help, and exit")
     parser.add_argument("--cfg", action="store_true", help="print every setting with its value, and exit")
     parser.add_argument(
         "-m",
@@ -36,11 +41,19 @@ def main(argv: Sequence[str] | None = None, conf: Path | None = None) -> int:
         action="store_true",
         help="train every combination of values such as cell=lstm,gru",
     )
-    parser.add_argument("--config-dir", type=Path, default=conf, metavar="DIR", help="your own copy of conf/")
+    add_config_dir(parser, conf)
     options = parser.parse_intermixed_args(argv)
+    if options.help:
+        parser.conf = options.config_dir
+        parser.print_help()
+        return 0
     if options.cfg and options.multirun:
         parser.error("--cfg prints the settings of one run, so it cannot go with --multirun")
     return explaining_errors(lambda: _train(options))
+
+
+def add_config_dir(parser: argparse.ArgumentParser, conf: Path | None) -> None:
+    parser.add_argument("--config-dir", type=Path, default=conf, metavar="DIR", help="your own copy of conf/")
 
 
 def _train(options: argparse.Namespace) -> int:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nlp_lstm.errors import UserError
+from nlp_lstm.errors import UserError, missing_extra
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".sph", ".m4a")
 FRAMES_PER_SECOND = 100
@@ -65,10 +65,7 @@ def _opened(path: Path) -> Iterator[Any]:
     try:
         import soundfile
     except ModuleNotFoundError as error:
-        raise UserError(
-            f"Reading {path} needs {error.name}, from the audio extra: pip install 'nlp-lstm[audio]', "
-            "or in a checkout pip install -e '.[audio]'."
-        ) from error
+        raise missing_extra(f"Reading {path}", error.name, "audio") from error
     try:
         # Opened here, as the library calls a missing file a "system error".
         with path.open("rb") as stream, soundfile.SoundFile(stream) as file:

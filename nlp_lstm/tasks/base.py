@@ -70,6 +70,11 @@ class Task(nn.Module, ABC):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @property
+    def typical_file(self) -> str | None:
+        """For a model that does not read lines of text, a file name to show in an example of `predict`."""
+        return None
+
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """No dropout, gradients or mixed precision within the block."""

@@ -44,6 +44,10 @@ class Captioner(Translator):
         super().__init__(tokenizers, settings, search, length_ratio, orthogonal=orthogonal, frames=frames)
         self.reader = reader
 
+    @property
+    def typical_file(self) -> str:
+        return self.reader.typical_file
+
     def _read_pairs(self, files: Sequence[Path], encoding: str) -> EncodedPairs:
         return captioned(self._chosen_reader.split(files, encoding), self.tokenizers.target)
 

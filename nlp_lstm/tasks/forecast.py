@@ -36,6 +36,7 @@ class Forecaster(Task):
     selection = ("mse", "min")
     prediction_batch_size = 256
     evaluation_batch_size = 128
+    typical_file = "series.csv"
 
     def __init__(
         self,

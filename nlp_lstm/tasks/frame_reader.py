@@ -72,6 +72,10 @@ class FrameReader:
         return torch.from_numpy(self.format.steps(source))
 
     @property
+    def typical_file(self) -> str:
+        return "frames.npy" if self.format.highest_frequency is None else "recording.wav"
+
+    @property
     def _chosen(self) -> FrameColumns:
         return self.columns.for_use(self.source_column, self.target_column)
 
@@ -80,6 +84,10 @@ class ReadsFrames(Task):
     """A task that makes its records from one pass over the steps."""
 
     reader: FrameReader
+
+    @property
+    def typical_file(self) -> str:
+        return self.reader.typical_file
 
     def with_options(self, **options: Any) -> Self:
         """`source_column` has the paths of a manifest or the ids of a long table."""

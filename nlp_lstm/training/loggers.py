@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol
 import yaml
 
 from nlp_lstm.checks import check_choice, check_flag
-from nlp_lstm.errors import UserError
+from nlp_lstm.errors import UserError, missing_extra
 from nlp_lstm.tasks.exhibits import Examples
 
 
@@ -62,10 +62,10 @@ class LoggerSettings:
         check_flag("logger.plots", self.plots)
         for library in ("wandb", "tensorboard"):
             check_flag(f"logger.{library}", getattr(self, library))
-            if getattr(self, library) and importlib.util.find_spec(library) is None:
-                raise UserError(
-                    f"{library} is not installed. Run `pip install {library}`, or use logger=none."
-                )
+        if self.wandb and importlib.util.find_spec("wandb") is None:
+            raise UserError("wandb is not installed. Run `pip install wandb`, or use logger=none.")
+        if self.tensorboard and importlib.util.find_spec("tensorboard") is None:
+            raise missing_extra("This logger", "tensorboard", "tensorboard")
 
     def open(self, folder: Path, run_id: str, step: int, config: dict[str, Any]) -> list[Logger]:
         """The loggers of a run that has done `step` steps."""
