@@ -84,8 +84,6 @@ def test_refusals_give_advice():
         TrainingStreams(numbered(100), 3, 5, Shard(0, 4), 0)
     with pytest.raises(UserError, match="only 9 tokens"):
         TrainingStreams(numbered(9), 32, 5, Shard(), 0)
-    with pytest.raises(UserError, match="only 2 examples"):
-        TrainingSentences(lines_of_lengths([3, 3]), 0, 8, Shard(0, 4), 0)
 
 
 def test_each_direction_reads_a_line_from_its_own_end():
@@ -109,11 +107,11 @@ def test_ranks_share_every_token_of_the_lines_once(lengths, batch_size):
     training = [list(TrainingSentences(stream, 0, batch_size, shard, 1).epoch(2)) for shard in shards]
     evaluation = [list(EvaluationSentences(stream, 0, batch_size, shard)) for shard in shards]
     for shares in (training, evaluation):
-        batches = [batch for share in shares for batch in share]
+        batches = [batch for share in shares for batch in share if batch.tensors]
         assert real_targets(batches, 0) == real_targets(batches, 1) == sorted(stream.tokens.tolist())
         assert max(len(batch.host["batch_sizes"]) for batch in batches) <= MAX_LINE_TOKENS
     for parts in zip(*training, strict=True):
-        assert {part.global_count for part in parts} == {len(real_targets(parts, 0))}
+        assert {part.global_count for part in parts} == {len(real_targets([p for p in parts if p.tensors], 0))}
     resumed = TrainingSentences(stream, 0, batch_size, shards[0], 1).epoch(2, start=1)
     assert [real_targets([batch]) for batch in resumed] == [
         real_targets([batch]) for batch in training[0][1:]
