@@ -27,6 +27,7 @@ tuned:
 averaging:
   kind: none # none, ema (exponential) or tail (the plain mean)
   start: 0.0 # the share of the run after which averaging begins
+  patience: null # begin instead once a validation is worse than the best of those over this many before it
   decay: 0.999 # of ema
 
 early_stopping:

@@ -29,11 +29,13 @@ model:
   embedding_size: 256
   hidden_size: 256
   num_layers: 1
+  last_hidden_size: null # of the last layer, if it differs
   layer_norm: false # inside the cell
   bidirectional: false
   tie_embeddings: true
   scale_embeddings: true # by the square root of their size, on the way in
   final_norm: true # a layer norm before the softmax
+  uniform_start: false # plain uniform weights, in place of orthogonal ones and the forget and unigram biases
   dropout: 0.2 # between layers, and the default of the next two
   input_dropout: null
   output_dropout: null

@@ -90,14 +90,22 @@ class Model:
         encoding: str = DEFAULT_ENCODING,
         **options: Any,
     ) -> dict[str, float]:
-        """The metrics that a run reports when these files are its test split."""
+        """The metrics that a run reports when these files are its test split.
+
+        For a one-way language model, `cache=True` and `dynamic=True` add those of adapting to the text.
+        """
         batch_size = self.task.evaluation_batch_size if batch_size is None else batch_size
         check_integer("The batch size", batch_size)
         if not files or not all(isinstance(file, str | os.PathLike) for file in files):
             raise UserError("evaluate takes one or more paths. For a list of them, write evaluate(*paths).")
-        task = self._task_with(options)
-        batches = task.read_for_evaluation([Path(file) for file in files], batch_size, encoding)
-        return task.metrics(sum_totals(task, batches))
+        adapting = {key: options.pop(key) for key in list(options) if key.startswith(("cache", "dynamic"))}
+        task, paths = self._task_with(options), [Path(file) for file in files]
+        if any(value is not None and value is not False for value in adapting.values()):
+            from nlp_lstm.tasks.lm_adaptation import Adaptation, evaluate_adapting
+
+            adaptation = Adaptation.from_options(**_given(adapting))
+            return evaluate_adapting(task, paths, batch_size, encoding, adaptation)
+        return task.metrics(sum_totals(task, task.read_for_evaluation(paths, batch_size, encoding)))
 
     def inspect(self, text: str, out: str | Path) -> None:
         """Draw the gates and the state, or the attention, over a text, into the PNG file `out`."""
@@ -132,7 +140,11 @@ class Model:
         return self.task.signatures()
 
     def _task_with(self, options: dict[str, Any]) -> Task:
-        return self.task.with_options(**{key: value for key, value in options.items() if value is not None})
+        return self.task.with_options(**_given(options))
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
 
 
 def _usable_device(name: str | torch.device) -> torch.device:

@@ -61,7 +61,9 @@ class LanguageModel(Task):
             features.flatten(0, -2), network.output_weight, network.output_bias, targets.flatten()
         )
         if self.training and settings.activation_penalty:
-            objective = objective + settings.activation_penalty * _energy(output)
+            # The paper's is on the dropped output. After a norm, it would only shrink the gains.
+            activations = output if settings.final_norm else features
+            objective = objective + settings.activation_penalty * _energy(activations)
         if self.training and settings.temporal_penalty:
             objective = objective + settings.temporal_penalty * _energy(_changes(output, batch_sizes))
         return loss, objective, state
@@ -73,8 +75,11 @@ class LanguageModel(Task):
         return {"loss": loss, "perplexity": _perplexity(loss), "bits_per_character": bits_per_character}
 
     def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
-        stream = tokenize_source(FileText(list(files), encoding), self.tokenizer)
+        stream = self.read_stream(files, encoding)
         return cut_for_evaluation(stream, self.tokenizer, self.settings.bidirectional, batch_size, Shard())
+
+    def read_stream(self, files: Sequence[Path], encoding: str) -> TokenStream:
+        return tokenize_source(FileText(list(files), encoding), self.tokenizer)
 
     def predict(self, inputs: Iterable[str], batch_size: int) -> Iterator[Record]:
         """Score each text as one whole line, its line end included."""

@@ -94,6 +94,8 @@ class LanguageModelData:
 
     def build_model(self, **settings: Any) -> LanguageModel:
         settings = self._start.settings(settings, _SHAPE)
+        if self._start.continues:
+            settings["last_hidden_size"] = self._start.saved["model"].get("last_hidden_size")
         frozen = settings.pop("freeze_embeddings")
         checked = LanguageModelSettings(**settings)
         if checked.bidirectional != self._bidirectional:
@@ -101,7 +103,8 @@ class LanguageModelData:
         model = LanguageModel(self.corpus.tokenizer, checked)
         table, counts = model.network.embedding.weight, self.corpus.token_counts
         if self._start.folder is None:
-            model.network.start_from_unigram(torch.from_numpy(counts))
+            if not checked.uniform_start:
+                model.network.start_from_unigram(torch.from_numpy(counts))
             self._start.fill_table(table, self.corpus.tokenizer, counts, checked.embedding_size**-0.5)
         else:
             load_weights(model, self._start.folder)

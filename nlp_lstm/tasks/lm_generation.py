@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from nlp_lstm.checks import check_integer
 from nlp_lstm.data.streams import EVALUATION_WINDOW
@@ -90,23 +90,29 @@ def stepper(network: LanguageNetwork, state: State) -> Stepper:
 def _fused_stepper(network: LanguageNetwork, reader: Reader, state: State) -> Stepper:
     from nlp_lstm.kernels.single_sequence import SingleSequence  # Numba is slow to import.
 
-    stack = reader.recurrent
-    sequence = SingleSequence(
-        stack.step,
-        [stack.layer_weights(layer)[0] for layer in range(stack.num_layers)],
-        [reader.norm.weight, reader.norm.bias] if isinstance(reader.norm, nn.LayerNorm) else [],
-        [*reader.projection.parameters(), network.output_weight],
-    )
-    if state:
-        sequence.hidden.copy_(state[0][0])
-        sequence.memory.copy_(state[-1][0])
+    sequences = []
+    for stack, own in reader.share_out(state):
+        is_last = stack is reader.stacks[-1]
+        sequence = SingleSequence(
+            stack.step,
+            [stack.layer_weights(layer)[0] for layer in range(stack.num_layers)],
+            list(reader.norm.parameters()) if is_last else [],
+            [*reader.projection.parameters(), network.output_weight] if is_last else [],
+        )
+        if own:
+            sequence.hidden.copy_(own[0][0])
+            sequence.memory.copy_(own[-1][0])
+        sequences.append(sequence)
     table, bias = network.embedding.weight.detach().numpy(), network.output_bias.detach().numpy()
 
     def step(token: int, afresh: bool) -> np.ndarray:
-        if afresh:
-            sequence.hidden.zero_()
-            sequence.memory.zero_()
-        return sequence(table[token] * network.embedding_scale) + bias
+        row = table[token] * network.embedding_scale
+        for sequence in sequences:
+            if afresh:
+                sequence.hidden.zero_()
+                sequence.memory.zero_()
+            row = sequence(row)
+        return row + bias
 
     return step
 

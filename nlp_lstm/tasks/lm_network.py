@@ -1,14 +1,21 @@
 """The language model's layers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from nlp_lstm.checks import check_choice, check_fields
+from nlp_lstm.checks import check_choice, check_fields, check_integer
+from nlp_lstm.errors import UserError
 from nlp_lstm.nn import BACKENDS, CELL_NAMES, SequenceDropout, TokenEmbedding, recurrent_layer
+from nlp_lstm.nn.stack import RecurrentStack
 from nlp_lstm.tasks.base import State
+
+Part = TypeVar("Part")
+_UNIFORM_BOUND = 0.1
 
 
 @dataclass(frozen=True)
@@ -18,12 +25,14 @@ class LanguageModelSettings:
     embedding_size: int
     hidden_size: int
     num_layers: int = 1
+    last_hidden_size: int | None = None
     cell: str = "lstm"
     layer_norm: bool = False
     bidirectional: bool = False
     tie_embeddings: bool = True
     scale_embeddings: bool = True
     final_norm: bool = True
+    uniform_start: bool = False
     dropout: float = 0.0
     input_dropout: float | None = None
     output_dropout: float | None = None
@@ -39,6 +48,16 @@ class LanguageModelSettings:
         check_choice("cell", self.cell, CELL_NAMES)
         check_choice("model.backend", self.backend, BACKENDS)
         check_fields("model", self)
+        if self.last_hidden_size is not None:
+            check_integer("model.last_hidden_size", self.last_hidden_size)
+            if self.num_layers == 1:
+                raise UserError(
+                    "model.last_hidden_size needs model.num_layers=2 or more. For one layer, set it to null."
+                )
+
+    @property
+    def output_size(self) -> int:
+        return self.last_hidden_size or self.hidden_size
 
 
 class Reader(nn.Module):
@@ -49,27 +68,32 @@ class Reader(nn.Module):
 
     def __init__(self, settings: LanguageModelSettings, orthogonal: bool) -> None:
         super().__init__()
-        embedding_size, hidden_size = settings.embedding_size, settings.hidden_size
+        embedding_size, output_size = settings.embedding_size, settings.output_size
         self.input_dropout, self.output_dropout = (
             SequenceDropout(settings.dropout if rate is None else rate, locked=settings.locked_dropout)
             for rate in (settings.input_dropout, settings.output_dropout)
         )
-        self.recurrent = recurrent_layer(
-            settings.cell,
-            embedding_size,
-            hidden_size,
-            num_layers=settings.num_layers,
-            dropout=settings.dropout,
-            locked_dropout=settings.locked_dropout,
-            layer_norm=settings.layer_norm,
-            recurrent_dropout=settings.recurrent_dropout,
-            weight_dropout=settings.weight_dropout,
-            orthogonal=orthogonal,
-            backend=settings.backend,
+        apart = settings.last_hidden_size is not None
+        # A stack has one width, so a last layer of another is a second stack.
+        self.recurrent = _stack(
+            settings, embedding_size, settings.hidden_size, settings.num_layers - apart, orthogonal
         )
-        self.norm = nn.LayerNorm(hidden_size) if settings.final_norm else nn.Identity()
-        projects = settings.tie_embeddings and hidden_size != embedding_size
-        self.projection = nn.Linear(hidden_size, embedding_size, bias=False) if projects else nn.Identity()
+        self.last_layer = (
+            _stack(settings, settings.hidden_size, output_size, 1, orthogonal) if apart else None
+        )
+        self.between_stacks = SequenceDropout(settings.dropout, locked=settings.locked_dropout)
+        self.norm = nn.LayerNorm(output_size) if settings.final_norm else nn.Identity()
+        projects = settings.tie_embeddings and output_size != embedding_size
+        self.projection = nn.Linear(output_size, embedding_size, bias=False) if projects else nn.Identity()
+
+    @property
+    def stacks(self) -> list[RecurrentStack]:
+        return [self.recurrent] if self.last_layer is None else [self.recurrent, self.last_layer]
+
+    def share_out(self, state: Sequence[Part]) -> list[tuple[RecurrentStack, Sequence[Part]]]:
+        """Each stack with its own parts of a state, which holds them one stack after the other."""
+        size = len(state) // len(self.stacks)
+        return [(stack, state[size * index :][:size]) for index, stack in enumerate(self.stacks)]
 
     def forward(
         self, embedded: Tensor, state: State, batch_sizes: Tensor | None
@@ -82,14 +106,36 @@ class Reader(nn.Module):
         def unwrap(values: Tensor | PackedSequence) -> Tensor:
             return values.data if isinstance(values, PackedSequence) else values
 
-        initial = tuple(part.transpose(0, 1).contiguous() for part in state)  # [layers, B, H]
-        output, final = self.recurrent(
-            self.input_dropout(wrap(embedded)), initial[0] if len(initial) == 1 else initial or None
-        )
+        output = wrap(embedded)
+        finals: list[Tensor] = []
+        for stack, own in self.share_out(state):
+            dropout = self.input_dropout if stack is self.recurrent else self.between_stacks
+            initial = tuple(part.transpose(0, 1).contiguous() for part in own)  # [layers, B, H]
+            output, final = stack(dropout(output), initial[0] if len(initial) == 1 else initial or None)
+            finals += final if isinstance(final, tuple) else [final]
         output = unwrap(output)
         features = self.projection(unwrap(self.output_dropout(wrap(self.norm(output)))))
-        parts = final if isinstance(final, tuple) else (final,)
-        return features, output, tuple(part.detach().transpose(0, 1) for part in parts)  # [B, layers, H]
+        return features, output, tuple(part.detach().transpose(0, 1) for part in finals)  # [B, layers, H]
+
+
+def _stack(
+    settings: LanguageModelSettings, input_size: int, hidden_size: int, num_layers: int, orthogonal: bool
+) -> RecurrentStack:
+    start: dict[str, Any] = {"forget_bias": None} if settings.uniform_start else {}
+    return recurrent_layer(
+        settings.cell,
+        input_size,
+        hidden_size,
+        num_layers=num_layers,
+        dropout=settings.dropout,
+        locked_dropout=settings.locked_dropout,
+        layer_norm=settings.layer_norm,
+        recurrent_dropout=settings.recurrent_dropout,
+        weight_dropout=settings.weight_dropout,
+        orthogonal=orthogonal and not settings.uniform_start,
+        backend=settings.backend,
+        **start,
+    )
 
 
 class LanguageNetwork(nn.Module):
@@ -107,8 +153,11 @@ class LanguageNetwork(nn.Module):
         if settings.tie_embeddings:
             self.output_weight = self.embedding.weight
         else:
-            self.output_weight = nn.Parameter(torch.empty(vocabulary_size, settings.hidden_size))
-            nn.init.normal_(self.output_weight, std=settings.hidden_size**-0.5)
+            self.output_weight = nn.Parameter(torch.empty(vocabulary_size, settings.output_size))
+            nn.init.normal_(self.output_weight, std=settings.output_size**-0.5)
+        if settings.uniform_start:
+            for table in (self.embedding.weight, self.output_weight):
+                nn.init.uniform_(table, -_UNIFORM_BOUND, _UNIFORM_BOUND)
         self.output_bias = nn.Parameter(torch.zeros(vocabulary_size))
 
     def start_from_unigram(self, token_counts: Tensor) -> None:

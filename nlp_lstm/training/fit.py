@@ -129,6 +129,8 @@ def _check_feasible(settings: RunSettings, data: TaskDataModule) -> None:
         )
     if settings.schedule.needs_validation and not data.has("val"):
         raise UserError("schedule=plateau needs validation data. Give some, or choose another schedule.")
+    if settings.averaging.needs_validation and not data.has("val"):
+        raise UserError("averaging.patience needs validation data. Give some, or set it to null.")
 
 
 @contextmanager

@@ -65,14 +65,18 @@ class TaskModule(LightningModule):
         progress.lr = settings.optimizer.lr * settings.schedule.factor(progress.step, total) * self._lr_cut
         self.step.lr.fill_(progress.lr)
         if settings.averaging.enabled:
-            self.step.average_share.fill_(settings.averaging.share(progress.step, total))
+            share = settings.averaging.share(progress.step, total, progress.averaging_triggered_at)
+            self.step.average_share.fill_(share)
         self.carried = self._run_step(window, self.carried)
         progress.step += 1
         progress.tokens += sum(batch.global_tokens for batch in window)
 
     def add_score(self, score: float) -> None:
-        self.progress.scores.append(score)
-        self._lr_cut = self.settings.schedule.cut(self.progress.scores)
+        progress = self.progress
+        progress.scores.append(score)
+        self._lr_cut = self.settings.schedule.cut(progress.scores)
+        if progress.averaging_triggered_at is None and self.settings.averaging.is_triggered(progress.scores):
+            progress.averaging_triggered_at = progress.step
 
     def to_checkpoint(self, config: dict[str, Any], fingerprint: dict[str, str]) -> Checkpoint:
         """Every rank must call this. The result shares the model's tensors."""

@@ -72,5 +72,6 @@ class Progress:
     validated_step: int = 0
     # Of the planned validations only, signed so that lower is better.
     scores: list[float] = field(default_factory=list)
+    averaging_triggered_at: int | None = None
     best_step: int = 0
     best_metrics: dict[str, float] = field(default_factory=dict)

@@ -64,6 +64,8 @@ def test_every_task_and_cell(build, cell, layer_norm, tmp_path):
         {"bidirectional": True},
         {"bidirectional": True, "cell": "lstm1997", "hidden_size": 8},
         {"tie_embeddings": False, "final_norm": False, "scale_embeddings": False},
+        {"num_layers": 3, "last_hidden_size": 8},
+        {"num_layers": 2, "last_hidden_size": 5, "bidirectional": True, "cell": "gru"},
     ],
     ids=str,
 )

@@ -16,6 +16,7 @@ from nlp_lstm.tasks.lm_generation import stepper
         *({"cell": cell, "num_layers": 2} for cell in CELLS),
         {"layer_norm": True, "hidden_size": 8},
         {"tie_embeddings": False, "final_norm": False, "scale_embeddings": False},
+        {"num_layers": 3, "last_hidden_size": 5},
         # Wide enough for two threads to share each product.
         {"kind": "bpe", "embedding_size": 300, "hidden_size": 270},
     ],
@@ -34,7 +35,7 @@ def test_the_fused_step_gives_the_logits_of_the_network(settings, set_threads, m
     ]
     features = torch.cat([network(tokens[:5])[0][2:], network(tokens[5:])[0]])
     torch.testing.assert_close(torch.stack(found), network.logits(features[:, 0]), atol=1e-4, rtol=1e-4)
-    assert len(launches) == 5
+    assert len(launches) == 5 * len(fused.readers[0].stacks)
 
 
 @pytest.mark.parametrize("bidirectional", [False, True])

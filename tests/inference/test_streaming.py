@@ -73,7 +73,7 @@ def test_any_chunks_give_the_tokens_of_one_pass(kind, tmp_path):
     "task",
     [
         lambda: language_model("bpe", num_layers=2),
-        lambda: language_model("word", cell="gru"),
+        lambda: language_model("word", cell="gru", num_layers=2, last_hidden_size=8),
         lambda: classifier("bpe", bidirectional=False, pooling="last", class_evidence=True),
         lambda: classifier("word", bidirectional=False, pooling="max"),
         lambda: classifier("char", 30, bidirectional=False, pooling="mean", class_evidence=True, cell="gru"),
