@@ -8,7 +8,13 @@ from torch import Tensor
 from nlp_lstm.cells.step import Step
 from nlp_lstm.errors import UserError
 from nlp_lstm.kernels import vendor
-from nlp_lstm.kernels.engine import compute_dtype, engine_obstacle, has_native_bf16, native_engine
+from nlp_lstm.kernels.engine import (
+    compute_dtype,
+    engine_obstacle,
+    has_native_bf16,
+    load_engine,
+    native_engine,
+)
 
 BACKENDS = ("auto", "reference", "vendor", "numba", "triton")
 
@@ -53,7 +59,10 @@ class Request:
         bfloat = compute_dtype(self.rows) == torch.bfloat16
         if not self.rows.is_cpu:
             return not bfloat
-        # oneDNN has only the LSTM. Our recurrent product is fp32, so it leads where the processor has bf16.
+        # oneDNN has only the LSTM. It leads on a processor with bf16 where our recurrent product is fp32.
+        if not (bfloat and self.step.cell.has_cell_state and self.step.bias):
+            return False
         return (
-            bfloat and self.step.cell.has_cell_state and self.step.bias and has_native_bf16(self.rows.device)
+            has_native_bf16(self.rows.device)
+            and load_engine("numba").operand_dtype(torch.bfloat16) == torch.float32
         )

@@ -30,8 +30,11 @@ class Engine(Protocol):
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor: ...
 
+    def factor(self, weight: Tensor, dtype: torch.dtype) -> Tensor:
+        """The weight as the right matrix of several products in `dtype`: cast once, if it has to be cast."""
+
     def matmul(self, left: Tensor, right: Tensor, out: Tensor, accumulate: bool = False) -> Tensor:
-        """`out` [M, P] = (`out` +) `left` [M, K] @ `right` [K, P], where `out` may be of a wider type."""
+        """`out` [M, P] = (`out` +) `left` [M, K] @ `right` [K, P], in the type of `left`. The others may be wider."""
 
     def map_rows(
         self, program: Program, tensors: Tensors, rows: int, directions: int, width: int
@@ -56,6 +59,7 @@ class Engine(Protocol):
 
 def library_matmul(left: Tensor, right: Tensor, out: Tensor, accumulate: bool = False) -> Tensor:
     """`Engine.matmul` on torch's own products."""
+    right = right.to(left.dtype)
     if left.dtype == out.dtype:
         return torch.addmm(out, left, right, out=out) if accumulate else torch.mm(left, right, out=out)
     if out.is_cuda:

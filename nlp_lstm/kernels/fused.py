@@ -87,7 +87,7 @@ def _forward(call: _Call, inputs: Sequence[Tensor], saves: bool) -> dict[str, Te
     tensors |= {name: tensors[name].float() for name in step.vectors}
     if mask is not None:
         tensors["mask"] = mask
-    rows, weight_ih = rows.to(dtype), tensors["weight_ih"].to(dtype)
+    rows, weight_ih = rows.to(dtype), engine.factor(tensors["weight_ih"], dtype)
     tensors |= {
         "rows": rows,
         "weight_ih": weight_ih,
@@ -143,7 +143,7 @@ def _backward(
         totals = engine.map_rows(programs.after_loop, tensors, tokens, directions, width)
 
     d_projected = tensors[programs.d_projected]
-    d_rows = engine.matmul(d_projected, weight_ih, call.empty(*rows.shape, dtype=dtype)) if needs[0] else None
+    d_rows = engine.matmul(d_projected, weight_ih, call.empty(*rows.shape)) if needs[0] else None
     d_initial = tensors["product"].sum(2) if needs[1] else None
     results = [
         d_rows,

@@ -139,13 +139,17 @@ def _run(
             f"hidden, weight, bias and targets must be [N, H], [V, H], [V] and [N], not {shapes}"
         )
     dtype, device = compute_dtype(hidden), hidden.device
-    hidden, weight, targets = hidden.to(dtype), weight.to(dtype), targets.to(torch.float32).contiguous()
+    hidden, weight, targets = (
+        hidden.to(dtype),
+        engine.factor(weight, dtype),
+        targets.to(torch.float32).contiguous(),
+    )
     shared = {} if bias is None else {"bias": bias.float().contiguous()}
     if smoothing:
         shared["smoothing"] = targets.new_full((1,), smoothing)
     program = softmax_program(bias is not None, bool(smoothing), any(needs))
     losses = torch.empty_like(targets)
-    d_hidden = engine.empty(hidden.shape, dtype, device) if needs[0] else None
+    d_hidden = engine.empty(hidden.shape, torch.float32, device) if needs[0] else None
     d_weight = engine.empty(weight.shape, torch.float32, device) if needs[1] else None
     d_bias = None
     chunks = _chunks(hidden, vocabulary)
@@ -176,17 +180,17 @@ class _Loss(torch.autograd.Function):
         smoothing: float,
     ) -> Tensor:
         losses, *grads = _run(engine, hidden, weight, bias, targets, smoothing, ctx.needs_input_grad[1:4])
-        ctx.engine = engine
         ctx.save_for_backward(*grads)
         return losses.sum()
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        def scaled(grad: Tensor) -> Tensor:
-            # In fp32, where the loss scale of fp16 training fits.
-            return torch.mul(
-                grad.float(), scale, out=ctx.engine.empty(grad.shape, torch.float32, grad.device)
-            )
-
-        return None, *(None if grad is None else scaled(grad) for grad in ctx.saved_tensors), None, None
+        # A weight's gradient is as large as the weight, so it is not copied unless a later pass needs it again.
+        scaled = torch.mul if torch._C._autograd._get_current_graph_task_keep_graph() else Tensor.mul_
+        return (
+            None,
+            *(None if grad is None else scaled(grad, scale) for grad in ctx.saved_tensors),
+            None,
+            None,
+        )

@@ -12,28 +12,31 @@ from nlp_lstm.kernels.program import Buffer, Program, Scope, stores
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
-def test_products_of_any_size_and_stride(threads, set_threads, monkeypatch):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_products_of_any_size_and_stride(threads, dtype, set_threads, monkeypatch):
     for name, value in [("_OWN_MATMUL", True), ("_FEWEST_ROWS_TO_PACK", 1), ("_LEAST_OWN_PRODUCT", 1)]:
         monkeypatch.setattr(engine, name, value)
     set_threads(threads)
     generator = random.Random(threads)
 
-    def matrix(rows, columns):
-        ways = [
-            torch.randn(rows, columns + 3)[:, 3:],
-            torch.randn(columns, rows).T,
-            torch.randn(rows, 2 * columns)[:, ::2],
-        ]
-        return generator.choice([*ways, torch.randn(1, 1).expand(rows, columns)])
+    def matrix(rows, columns, stored):
+        def draw(*shape):
+            return torch.randn(shape).to(dtype).to(stored)
 
-    for _ in range(40):
+        ways = [draw(rows, columns + 3)[:, 3:], draw(columns, rows).T, draw(rows, 2 * columns)[:, ::2]]
+        return generator.choice([*ways, draw(1, 1).expand(rows, columns)])
+
+    for _ in range(60):
         rows, depth, columns = (generator.choice([1, 5, 6, 17, 49, 257, 530]) for _ in range(3))
-        left, right, accumulate = matrix(rows, depth), matrix(depth, columns), generator.random() < 0.5
-        fenced = torch.full((rows + 2, columns), 1.0 if accumulate else torch.nan)
-        expected = fenced.clone()
+        right_dtype, out_dtype = (generator.choice([dtype, torch.float32]) for _ in range(2))
+        left, right = matrix(rows, depth, dtype), matrix(depth, columns, right_dtype)
+        accumulate = generator.random() < 0.5
+        fenced = torch.full((rows + 2, columns), 1.0 if accumulate else torch.nan, dtype=out_dtype)
+        expected = fenced.double()
         expected[1:-1] = left.double() @ right.double() + accumulate
         engine.matmul(left, right, fenced[1:-1], accumulate)
-        torch.testing.assert_close(fenced, expected, rtol=1e-4, atol=2e-4, equal_nan=True)
+        rounding = 1e-4 if out_dtype == torch.float32 else 2**-8
+        torch.testing.assert_close(fenced.double(), expected, rtol=rounding, atol=2e-4, equal_nan=True)
 
 
 def apply(function, values, dtype=torch.float32):

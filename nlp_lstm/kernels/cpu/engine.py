@@ -9,9 +9,11 @@ from llvmlite import binding
 from torch import Tensor
 
 from nlp_lstm.kernels.cpu import loops, products, staged
-from nlp_lstm.kernels.cpu.lanes import LANES
-from nlp_lstm.kernels.cpu.rows import compile_row
+from nlp_lstm.kernels.cpu.lanes import FAST_PAIRS, LANES
+from nlp_lstm.kernels.cpu.packing import Order, packing_routine
+from nlp_lstm.kernels.cpu.rows import row_routine
 from nlp_lstm.kernels.cpu.team import available_workers, integers, launch
+from nlp_lstm.kernels.cpu.tiles import tile_routine
 from nlp_lstm.kernels.cpu.workspace import empty as empty
 from nlp_lstm.kernels.cpu.workspace import scratch
 from nlp_lstm.kernels.engine import Tensors, library_matmul
@@ -20,7 +22,7 @@ from nlp_lstm.kernels.program import Program, Scope
 from nlp_lstm.kernels.stages import Packed, Product, Stage
 
 LATENCY_BOUND = False
-# torch's fp32 products come from MKL, which is only fast on Intel's processors.
+# torch's products come from MKL and oneDNN, which are at their best on Intel's processors only.
 _OWN_MATMUL = torch.backends.mkl.is_available() and "+sse4a" in binding.get_host_cpu_features().flatten()
 # Multiply-adds that make a thread worth its wait at a barrier, and what one unit of a row program counts as.
 _WORK_PER_THREAD = 40_000
@@ -35,33 +37,50 @@ _ROWS_FOR_ANY_WEIGHT = 16
 
 
 def operand_dtype(dtype: torch.dtype) -> torch.dtype:
-    return torch.float32
+    return dtype if FAST_PAIRS else torch.float32
+
+
+def factor(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    # Our products round a matrix as they pack it.
+    return weight if _OWN_MATMUL and weight.dtype == torch.float32 else weight.to(dtype)
+
+
+def _is_bfloat(tensor: Tensor) -> bool:
+    return tensor.dtype == torch.bfloat16
+
+
+def _method(paired: bool, bfloat_out: bool = False) -> products.Method:
+    words = products.MOST_BLOCK_WORDS if bfloat_out else products.BLOCK_WORDS
+    return tile_routine(paired, bfloat_out).address, 1 + paired, words
+
+
+def _factor(matrix: Tensor, paired: bool, is_left: bool = False) -> products.Factor:
+    """For [..., across, depth], which is contiguous in one of the two."""
+    (stride, depth_stride), size = matrix.stride()[-2:], matrix.element_size()
+    order: Order = "depths" if depth_stride != 1 else "rows" if is_left else "columns"
+    in_place = order == "rows" and (size == 2 and matrix.shape[-1] % 2 == 0 if paired else size == 4)
+    packer = 0 if in_place else packing_routine(order, size == 2, paired).address
+    return matrix.data_ptr(), depth_stride * size, stride * size, packer, depth_stride == 1
+
+
+def _readable(matrix: Tensor) -> Tensor:
+    return matrix if 1 in matrix.stride() else matrix.contiguous()
 
 
 def matmul(left: Tensor, right: Tensor, out: Tensor, accumulate: bool = False) -> Tensor:
     (rows, depth), columns = left.shape, right.shape[1]
-    fp32 = left.dtype == right.dtype == out.dtype == torch.float32
-    if not (
-        _OWN_MATMUL and fp32 and rows >= _FEWEST_ROWS_TO_PACK and rows * depth * columns >= _LEAST_OWN_PRODUCT
-    ):
+    if not (_OWN_MATMUL and rows >= _FEWEST_ROWS_TO_PACK and rows * depth * columns >= _LEAST_OWN_PRODUCT):
         return library_matmul(left, right, out, accumulate)
     if right.shape[0] != depth or out.shape != (rows, columns) or not out.is_contiguous():
         raise ValueError(
             f"cannot multiply {tuple(left.shape)} by {tuple(right.shape)} into {tuple(out.shape)}"
         )
+    left, right, paired = _readable(left), _readable(right), FAST_PAIRS and _is_bfloat(left)
     workers = available_workers(rows * depth * columns, 8 * _WORK_PER_THREAD)
-    sizes = [
-        rows,
-        depth,
-        columns,
-        accumulate,
-        scratch(workers * products.MATMUL_SCRATCH),
-        out.data_ptr(),
-        columns,
-    ]
-    launch(
-        products.matmul, workers, [*sizes, left.data_ptr(), *left.stride(), right.data_ptr(), *right.stride()]
-    )
+    sizes = [rows, depth, columns, accumulate, scratch(workers * products.MATMUL_SCRATCH)]
+    factors = [*_factor(left, paired, is_left=True), *_factor(right.T, paired)]
+    result = [out.data_ptr(), columns * out.element_size(), out.element_size()]
+    launch(products.matmul, workers, [*sizes, *factors, *_method(paired, _is_bfloat(out)), *result])
     return out
 
 
@@ -73,28 +92,30 @@ def map_rows(program: Program, tensors: Tensors, rows: int, directions: int, wid
 def sweep(
     program: Program, tensors: Tensors, layout: Layout, weight: Tensor, backward: bool
 ) -> Tensor | None:
-    operand, product, weight = tensors["operand"], tensors["product"], weight.float()
+    operand, product, weight = tensors["operand"], tensors["product"], weight.contiguous()
     directions, width = operand.shape[0], weight.shape[1]
     gate_width, shape = weight.shape[0] // directions, (layout.rows, directions, width)
     if layout.steps == 1 and not backward:
         # Generation: one step does not repay packing the weight.
         for direction, own in enumerate(weight.chunk(directions)):
-            matmul(operand[direction], own.T, product[direction])
+            matmul(operand[direction].float(), own.T, product[direction])
         return map_rows(program, tensors, *shape)
     workers = available_workers(layout.rows * width * (gate_width + _WORK_PER_UNIT), _WORK_PER_THREAD)
     apart = _go_apart(layout, workers, gate_width * width)
-    addresses = [tensor.data_ptr() for tensor in (weight, operand, product)]
-    loop = [gate_width, layout.steps, layout.offsets.data_ptr(), backward, apart, *addresses]
-    return _run(loops.sweep, program, tensors, workers, shape, loop, (gate_width + LANES) * (width + LANES))
+    paired = _is_bfloat(operand)
+    loop = [gate_width, layout.steps, layout.offsets.data_ptr(), backward, apart, product.data_ptr()]
+    factors = [*_factor(operand, paired, is_left=True), *_factor(weight.T if backward else weight, paired)]
+    shared = workers * products.LEFT_SCRATCH + (gate_width + LANES) * (width + LANES)
+    return _run(loops.sweep, program, tensors, workers, shape, [*loop, *factors, *_method(paired)], shared)
 
 
 def pack(right: Tensor, dtype: torch.dtype) -> Packed:
-    (depth, columns), right = right.shape, right.float()
-    values = empty((depth, -(-columns // LANES) * LANES), torch.float32, right.device)
-    workers = available_workers(depth * columns, _WORK_PER_THREAD)
-    launch(
-        staged.pack_matrix, workers, [right.data_ptr(), *right.stride(), depth, columns, values.data_ptr()]
-    )
+    (depth, columns), right = right.shape, _readable(right if _is_bfloat(right) else right.float())
+    paired = FAST_PAIRS and dtype == torch.bfloat16
+    shape = (-(-depth // (1 + paired)), -(-columns // LANES) * LANES, 1 + paired)
+    values = empty(shape, torch.bfloat16 if paired else torch.float32, right.device)
+    arguments = [depth, columns, values.data_ptr(), *_factor(right.T, paired), *_method(paired)]
+    launch(staged.pack_matrix, available_workers(depth * columns, _WORK_PER_THREAD), arguments)
     return Packed(values, depth, columns)
 
 
@@ -106,12 +127,14 @@ def prepare_stages(stages: Sequence[Stage], layout: Layout, width: int, backward
     """`run_stages` for any number of calls, one at a time."""
     table: list[int] = []
     held: list[Any] = [stages, layout]  # Keeps alive all that the addresses point to.
-    scratch_each = weights = 0
+    scratch_each, weights = products.LEFT_SCRATCH, 0
     for stage in stages:
         if isinstance(stage, Product):
             packed, depth, columns = stage.right
-            table += [0, stage.left.data_ptr(), stage.left_scope is Scope.TOKEN, packed.data_ptr(), depth]
-            table += [columns, stage.out.data_ptr(), stage.out_scope is Scope.TOKEN, stage.accumulate]
+            paired = _is_bfloat(packed)
+            table += [0, stage.left_scope is Scope.TOKEN, packed.data_ptr(), depth, columns]
+            table += [stage.out.data_ptr(), stage.out_scope is Scope.TOKEN, stage.accumulate]
+            table += [*_factor(stage.left.view(-1, depth), paired, is_left=True), *_method(paired)]
             weights += depth * columns
         else:
             function, addresses, floats = _bind(stage.program, stage.tensors, width)
@@ -139,7 +162,7 @@ def _go_apart(layout: Layout, workers: int, weights: int) -> bool:
 def _bind(program: Program, tensors: Tensors, width: int) -> tuple[int, "ctypes.Array[ctypes.c_int64]", int]:
     """The compiled program's address, its buffers' addresses, and the scratch floats that a worker needs."""
     buffers = [tensors[buffer.name] for buffer in program.buffers]
-    function, kept = compile_row(program, tuple([tensor.dtype == torch.bfloat16 for tensor in buffers]))
+    function, kept = row_routine(program, tuple(map(_is_bfloat, buffers)))
     return function.address, integers([tensor.data_ptr() for tensor in buffers]), kept * -(-width // 16) * 16
 
 

@@ -7,10 +7,14 @@ from typing import Any
 from llvmlite import binding, ir
 from numba.core import cgutils, config
 
+binding.initialize_native_asmparser()
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:
     _FEATURES = binding.get_host_cpu_features().flatten()
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
+_HAS_BFLOAT = LANES == 16 and "+avx512bf16" in _FEATURES
+# Whether products of bf16 pairs are twice as fast as those of fp32 numbers. On Intel's processors they are not.
+FAST_PAIRS = _HAS_BFLOAT and "+sse4a" in _FEATURES
 
 INDEX = ir.IntType(64)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
@@ -26,6 +30,11 @@ _TANH_Q = (1.0, 4.671729395e-01, 2.589017102e-02, 3.291023089e-04, 7.804642776e-
 _EXP2 = (1.0, 6.931469776e-01, 2.402224207e-01, 5.550733749e-02, 9.671513413e-03, 1.326472768e-03)
 # Far below any probability that counts, and far above the denormal numbers, which slow products down.
 _EXP2_FLOOR = -80.0
+
+
+def _interleaved(start: int, count: int) -> list[int]:
+    """The places of `count` lanes from `start` on, in two vectors by turns."""
+    return [lane + LANES * second for lane in range(start, start + count) for second in (0, 1)]
 
 
 class Lanes:
@@ -60,6 +69,11 @@ class Lanes:
     def at(self, pointer: Any, offset: Any) -> Any:
         return self.builder.gep(pointer, [INDEX(offset) if isinstance(offset, int) else offset])
 
+    def offset(self, start: Any, count: Any, stride: Any) -> Any:
+        """The integer `start + count * stride`."""
+        count, stride = (INDEX(each) if isinstance(each, int) else each for each in (count, stride))
+        return self.builder.add(start, self.builder.mul(count, stride))
+
     def load(self, pointer: Any, mask: Any = None) -> Any:
         """From fp32 or bf16. Lanes outside the mask are zero, and their memory is not touched."""
         kind, suffix = self._vector_at(pointer)
@@ -82,6 +96,7 @@ class Lanes:
             self.call(f"llvm.masked.store.{suffix}.p0", ir.VoidType(), value, target, _INT(2), mask)
 
     def prefetch(self, pointer: Any) -> None:
+        pointer = self.builder.bitcast(pointer, FLOATS.element.as_pointer())
         self.call("llvm.prefetch.p0", ir.VoidType(), pointer, _INT(0), _INT(3), _INT(1))
 
     @staticmethod
@@ -93,11 +108,43 @@ class Lanes:
     def _to_bfloat(self, value: Any) -> Any:
         """Rounds to the nearest, and ties to even."""
         builder = self.builder
+        if _HAS_BFLOAT:
+            return self._instruction("vcvtneps2bf16 $1, $0", "=v,v", _SHORTS, value)
         bits = builder.bitcast(value, _INTS)
         odd = builder.and_(builder.lshr(bits, _INTS(16)), _INTS(1))
         rounded = builder.lshr(builder.add(builder.add(bits, odd), _INTS(0x7FFF)), _INTS(16))
         is_nan = builder.fcmp_unordered("uno", value, value)
         return builder.trunc(builder.select(is_nan, _INTS(0x7FC0), rounded), _SHORTS)
+
+    def _instruction(self, text: str, constraints: str, result: ir.Type, *args: Any) -> Any:
+        """In assembly, as LLVM's own functions for bf16 change their types from version to version."""
+        signature = ir.FunctionType(result, [arg.type for arg in args])
+        return self.builder.asm(signature, text, constraints, args, side_effect=False)
+
+    def pairs_along(self, first: Any, second: Any) -> Any:
+        """The numbers of `first` and then of `second` as bf16, two to a lane. Pairs need `FAST_PAIRS`."""
+        return self._instruction("vcvtne2ps2bf16 $1, $2, $0", "=v,v,v", FLOATS, first, second)
+
+    def pairs_across(self, first: Any, second: Any) -> Any:
+        """In each lane, that lane of `first` and of `second` as bf16."""
+        halves = self.builder.bitcast(
+            self.pairs_along(first, second), ir.VectorType(_SHORTS.element, 2 * LANES)
+        )
+        order = ir.VectorType(_INT, 2 * LANES)(_interleaved(0, LANES))
+        return self.builder.bitcast(self.builder.shuffle_vector(halves, halves, order), FLOATS)
+
+    def add_pair_products(self, total: Any, left: Any, right: Any) -> Any:
+        return self._instruction("vdpbf16ps $3, $2, $0", "=v,0,v,v", FLOATS, total, left, right)
+
+    def transpose(self, vectors: Sequence[Any]) -> Sequence[Any]:
+        half = LANES // 2
+        for _ in range(half.bit_length()):
+            vectors = [
+                self.builder.shuffle_vector(upper, lower, _INTS(_interleaved(start, half)))
+                for upper, lower in zip(vectors[:half], vectors[half:], strict=True)
+                for start in (0, half)
+            ]
+        return vectors
 
     def add(self, left: Any, right: Any) -> Any:
         return self.builder.fadd(left, right, flags=["contract"])

@@ -6,8 +6,10 @@ import numba
 import torch
 from torch import Tensor
 
-from nlp_lstm.kernels.cpu.products import FLOAT, floats_at, integers_at, share
+from nlp_lstm.kernels.cpu.products import share
+from nlp_lstm.kernels.cpu.routines import floats_at, integers_at
 from nlp_lstm.kernels.cpu.team import available_workers, launch, worker_count, worker_number
+from nlp_lstm.kernels.cpu.tiles import WORD
 
 # Entries that are tested together, with vector instructions. Few such runs hold a new entry.
 _RUN = 16
@@ -30,8 +32,8 @@ def _largest(arguments: Any) -> None:
     all_values, all_best, all_places, rows, width, count = numba.carray(arguments, 6)
     first, stop = share(rows, numba.int64(worker_number()), numba.int64(worker_count()))
     for row in range(first, stop):
-        values = floats_at(all_values + FLOAT * row * width)
-        best, places = floats_at(all_best + FLOAT * row * count), integers_at(all_places + 8 * row * count)
+        values = floats_at(all_values + WORD * row * width)
+        best, places = floats_at(all_best + WORD * row * count), integers_at(all_places + 8 * row * count)
         for start in range(0, width, _RUN):
             if start + _RUN <= width:
                 least, any_above = best[count - 1], False

@@ -3,35 +3,20 @@
 from typing import Any
 
 import numba
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from nlp_lstm.kernels.cpu.lanes import INDEX
 from nlp_lstm.kernels.cpu.products import (
-    FLOAT,
-    block_depth,
+    LEFT_SCRATCH,
     column_parts,
     column_share,
-    integers_at,
+    factor_at,
     multiply_rows,
-    pack,
-    padded,
+    pack_columns,
     share,
+    triple_at,
 )
+from nlp_lstm.kernels.cpu.routines import call, integers_at
 from nlp_lstm.kernels.cpu.team import barrier, device_function, worker_count, worker_number
-
-
-@intrinsic
-def call_row(_: Any, function: Any, args: Any) -> Any:
-    """Called by address, so that the loops and products are compiled once for all programs."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [INDEX] * 8)
-        builder.call(builder.inttoptr(values[0], kind.as_pointer()), cgutils.unpack_tuple(builder, values[1]))
-
-    return types.void(types.int64, types.UniTuple(types.int64, 8)), generate
+from nlp_lstm.kernels.cpu.tiles import WORD
 
 
 @device_function
@@ -39,10 +24,10 @@ def _run_rows(
     arguments: Any, direction: int, first_token: int, own_rows: tuple[int, int], worker: int
 ) -> None:
     function, addresses, scratch, scratch_each, rows, directions, width = numba.carray(arguments, 7)
-    total, own_scratch = worker * directions + direction, scratch + FLOAT * worker * scratch_each
+    total, own_scratch = worker * directions + direction, scratch + WORD * worker * scratch_each
     for row in range(own_rows[0], own_rows[1]):
         token, sequence = (first_token + row) * directions + direction, direction * rows + row
-        call_row(function, (addresses, token, sequence, direction, total, 0, width, own_scratch))
+        call(function, (addresses, token, sequence, direction, total, 0, width, own_scratch))
 
 
 def map_rows(arguments: Any) -> None:
@@ -76,27 +61,27 @@ def sweep(arguments: Any) -> None:
 
     Otherwise each keeps some columns of the weight, which stay in its own cache, and they meet twice a step.
     """
-    scratch, scratch_each, rows, directions, width, gate_width = numba.carray(arguments, 15)[2:8]
-    steps, offsets, backward, apart, weights, operands, products = numba.carray(arguments, 15)[8:]
+    scratch, scratch_each, rows, directions, width, gate_width = numba.carray(arguments, 8)[2:]
+    steps, offsets, backward, apart, products = numba.carray(arguments, 13)[8:]
+    operands, weights, method = factor_at(arguments, 13), factor_at(arguments, 18), triple_at(arguments, 23)
     worker, workers = numba.int64(worker_number()), numba.int64(worker_count())
     starts = integers_at(offsets)
     depth, columns = (gate_width, width) if backward else (width, gate_width)
-    depth_stride, column_stride = (width, 1) if backward else (1, width)
-    depth_step = block_depth(depth)
     parts = 1 if apart else column_parts(rows, columns, workers)
     first_column, column_stop = column_share(columns, worker % parts, parts)
-    own_columns = column_stop - first_column
-    own_packed = scratch + FLOAT * (workers * scratch_each + depth * first_column)
+    own_columns, turn = (0, column_stop - first_column), (worker // parts, workers // parts)
+    scratch += WORD * workers * scratch_each
+    own_scratch = scratch + WORD * worker * LEFT_SCRATCH
+    own_packed = scratch + WORD * (workers * LEFT_SCRATCH + depth * first_column)
     own = own_sequences(starts, steps, worker, workers)
 
     for direction in range(directions):
-        weight = weights + FLOAT * (direction * gate_width * width + first_column * column_stride)
-        operand = operands + FLOAT * direction * rows * depth
-        product = products + FLOAT * (direction * rows * columns + first_column)
+        start = direction * gate_width * weights[1 if backward else 2] + first_column * weights[2]
+        weight = (weights[0] + start,) + weights[1:]  # noqa: RUF005
+        operand = (operands[0] + direction * rows * operands[2],) + operands[1:]  # noqa: RUF005
+        product = products + WORD * (direction * rows * columns + first_column), WORD * columns, WORD
         # Workers with the same columns share the packing.
-        for k in range(worker // parts * depth_step, depth, workers // parts * depth_step):
-            source, block = weight + FLOAT * k * depth_stride, own_packed + FLOAT * k * padded(own_columns)
-            pack(source, depth_stride, column_stride, min(depth_step, depth - k), own_columns, block)
+        pack_columns(weight, method, depth, own_columns, own_packed, own_columns[1], turn)
         # Phases alternate between the product and the row program; the backward pass starts with the program.
         for phase in range(2 * steps):
             if workers > 1 and (phase == 0 or not apart):
@@ -105,16 +90,12 @@ def sweep(arguments: Any) -> None:
             count = starts[step + 1] - starts[step]
             own_rows = min(own[0], count), min(own[1], count)
             if phase % 2 != backward:
-                _run_rows(
-                    arguments,
-                    direction,
-                    starts[step],
-                    own_rows if apart else share(count, worker, workers),
-                    worker,
+                own_rows = own_rows if apart else share(count, worker, workers)
+                _run_rows(arguments, direction, starts[step], own_rows, worker)
+            else:
+                own_rows, shape = own_rows if apart else share(count, *turn), (depth, own_columns[1])
+                multiply_rows(
+                    operand, method, own_packed, shape, own_rows, own_columns, product, False, own_scratch
                 )
-                continue
-            multiplied = own_rows if apart else share(count, worker // parts, workers // parts)
-            shape = (depth, own_columns)
-            multiply_rows(operand, own_packed, product, columns, shape, multiplied, (0, own_columns), False)
         if workers > 1:
             barrier()

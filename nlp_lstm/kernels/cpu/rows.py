@@ -3,15 +3,12 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from types import FunctionType
 from typing import Any
 
-from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from nlp_lstm.kernels.cpu.lanes import FLOATS, INDEX, LANES, Lanes
-from nlp_lstm.kernels.cpu.team import compiled
+from nlp_lstm.kernels.cpu.routines import routine
 from nlp_lstm.kernels.program import Buffer, Pass, Program, Scope
 from nlp_lstm.kernels.symbols import Symbol
 
@@ -41,31 +38,17 @@ def _kept_between_passes(program: Program) -> dict[Symbol, int]:
     return kept
 
 
-# Replaced for each program. Numba cannot cache a closure over an intrinsic.
-_emitted: Any = None
-
-
-def _row(
-    addresses: int, token: int, sequence: int, shared: int, total: int, source: int, width: int, scratch: int
-) -> None:
-    """`addresses` points to the address of each buffer. The next five are the row's index in each scope."""
-    _emitted((addresses, token, sequence, shared, total, source, width, scratch))
-
-
 @cache
-def compile_row(program: Program, bfloat: tuple[bool, ...]) -> tuple[Any, int]:
-    """`_row` as a C function, for bf16 in the buffers marked, and its scratch floats for each column."""
+def row_routine(program: Program, bfloat: tuple[bool, ...]) -> tuple[Any, int]:
+    """The routine for bf16 in the buffers marked, and its scratch floats for each column.
 
-    @intrinsic
-    def emitted(_: Any, args: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            _Row(Lanes(builder), program, bfloat, cgutils.unpack_tuple(builder, values[0])).emit()
+    It takes the address of the buffers' addresses, the row's index in each scope, the width and the scratch memory.
+    """
 
-        return types.void(types.UniTuple(types.int64, 8)), generate
+    def emit(lanes: Lanes, *args: Any) -> None:
+        _Row(lanes, program, bfloat, args).emit()
 
-    function = FunctionType(_row.__code__, globals() | {"_emitted": emitted})
-    signature = types.void(*[types.int64] * 8)
-    return compiled(function, signature, f"{program.listing} {bfloat}"), len(_kept_between_passes(program))
+    return routine(emit, 8, f"{program.listing} {bfloat}"), len(_kept_between_passes(program))
 
 
 class _Row:

@@ -4,22 +4,15 @@ from typing import Any
 
 import numba
 
-from nlp_lstm.kernels.cpu.loops import call_row, own_sequences
-from nlp_lstm.kernels.cpu.products import (
-    FLOAT,
-    PANEL,
-    block_depth,
-    integers_at,
-    multiply_rows,
-    pack,
-    padded,
-    share,
-)
+from nlp_lstm.kernels.cpu.loops import own_sequences
+from nlp_lstm.kernels.cpu.products import factor_at, multiply_rows, pack_columns, share, triple_at
+from nlp_lstm.kernels.cpu.routines import call, integers_at
 from nlp_lstm.kernels.cpu.team import barrier, device_function, worker_count, worker_number
+from nlp_lstm.kernels.cpu.tiles import PANEL, WORD
 
 # The integers that describe a stage. A row program's are its function and the addresses of its buffers' addresses
 # and of its spans. A product's start with a zero, and `_multiply` names the rest.
-STAGE_SIZE = 9
+STAGE_SIZE = 16
 
 
 @device_function
@@ -29,22 +22,21 @@ def _own_columns(columns: int, part: int, parts: int) -> tuple[int, int]:
 
 
 def pack_matrix(arguments: Any) -> None:
-    right, depth_stride, column_stride, depth, columns, packed = numba.carray(arguments, 6)
-    first, stop = _own_columns(columns, numba.int64(worker_number()), numba.int64(worker_count()))
-    for k in range(0, depth, block_depth(depth)):
-        span = min(block_depth(depth), depth - k)
-        source = right + FLOAT * (k * depth_stride + first * column_stride)
-        target = packed + FLOAT * (k * padded(columns) + first * span)
-        pack(source, depth_stride, column_stride, span, stop - first, target)
+    depth, columns, packed = numba.carray(arguments, 3)
+    own = _own_columns(columns, numba.int64(worker_number()), numba.int64(worker_count()))
+    pack_columns(factor_at(arguments, 3), triple_at(arguments, 8), depth, own, packed, columns, (0, 1))
 
 
 @device_function
-def _multiply(stage: Any, first_token: int, rows: tuple[int, int], part: int, parts: int) -> None:
-    _, left, left_by_token, packed, depth, columns, out, out_by_token, accumulate = stage
-    left += FLOAT * first_token * left_by_token * depth
-    out += FLOAT * first_token * out_by_token * columns
-    own = _own_columns(columns, part, parts)
-    multiply_rows(left, packed, out, columns, (depth, columns), rows, own, accumulate != 0)
+def _multiply(
+    stage: Any, first_token: int, rows: tuple[int, int], turn: tuple[int, int], scratch: int
+) -> None:
+    left_by_token, packed, depth, columns, out, out_by_token, accumulate = stage[1:8]
+    left, method = factor_at(stage, 8), triple_at(stage, 13)
+    left = (left[0] + first_token * left_by_token * left[2],) + left[1:]  # noqa: RUF005
+    result = out + WORD * first_token * out_by_token * columns, WORD * columns, WORD
+    own = _own_columns(columns, *turn)
+    multiply_rows(left, method, packed, (depth, columns), rows, own, result, accumulate != 0, scratch)
 
 
 @device_function
@@ -53,7 +45,7 @@ def _run_rows(stage: Any, first_token: int, rows: tuple[int, int], width: int, s
     for row in range(rows[0], rows[1]):
         start, stop = (spans[2 * row], spans[2 * row + 1]) if stage[2] else (0, 1)
         for source in range(start, stop):
-            call_row(function, (addresses, first_token + row, row, 0, 0, source, width, scratch))
+            call(function, (addresses, first_token + row, row, 0, 0, source, width, scratch))
 
 
 def run_stages(arguments: Any) -> None:
@@ -64,16 +56,17 @@ def run_stages(arguments: Any) -> None:
     worker, workers = numba.int64(worker_number()), numba.int64(worker_count())
     stages, starts = numba.carray(integers_at(table), (stage_count, STAGE_SIZE)), integers_at(offsets)
     own = own_sequences(starts, steps, worker, workers)
+    scratch += WORD * worker * scratch_each
     for done in range(steps):
         step = steps - 1 - done if backward else done
         count = starts[step + 1] - starts[step]
         rows = (min(own[0], count), min(own[1], count)) if apart else share(count, worker, workers)
         for number in range(stage_count):
             if stages[number, 0]:
-                _run_rows(stages[number], starts[step], rows, width, scratch + FLOAT * worker * scratch_each)
+                _run_rows(stages[number], starts[step], rows, width, scratch)
             elif apart:
-                _multiply(stages[number], starts[step], rows, 0, 1)
+                _multiply(stages[number], starts[step], rows, (0, 1), scratch)
             else:
-                _multiply(stages[number], starts[step], (0, count), worker, workers)
+                _multiply(stages[number], starts[step], (0, count), (worker, workers), scratch)
             if workers > 1 and not apart:
                 barrier()

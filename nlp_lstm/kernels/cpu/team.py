@@ -55,16 +55,14 @@ def available_workers(work: float, least_each: float) -> int:
     return max(1, min(torch.get_num_threads(), int(work / least_each))) if _HAS_POOL else 1
 
 
-def compiled(function: Callable[..., None], signature: Any, variant: str = "") -> Any:
-    """A C function, compiled once and then loaded from disk. `variant` must describe the globals it was given."""
+def compiled(function: Callable[[Any], None], variant: str = "") -> Any:
+    """A C function of a pointer to integers, cached on disk. `variant` must describe the globals it was given."""
     digest = hashlib.sha256(f"{_SOURCE_DIGEST} {LANES} {variant}".encode()).hexdigest()[:20]
     function.__qualname__ = f"{function.__name__}_{digest}"
-    return numba.cfunc(signature, cache=True, error_model="numpy")(function)
+    return numba.cfunc(types.void(types.CPointer(types.int64)), cache=True, error_model="numpy")(function)
 
 
-@cache
-def _kernel(function: Callable[[Any], None]) -> Any:
-    return compiled(function, types.void(types.CPointer(types.int64)))
+_kernel = cache(compiled)
 
 
 def integers(values: Sequence[int]) -> "ctypes.Array[ctypes.c_int64]":

@@ -32,6 +32,10 @@ def operand_dtype(dtype: torch.dtype) -> torch.dtype:
     return dtype
 
 
+def factor(weight: Tensor, dtype: torch.dtype) -> Tensor:
+    return weight.to(dtype)
+
+
 def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.empty(shape, dtype=dtype, device=device)
 
