@@ -4,6 +4,7 @@
 #     defaults: [_self_, /cell: lstm, /tokenizer: word, /data: its_demo]
 # so a data preset can set values over the task's, and choose its tokenizer. The task holds `data` and `model`,
 # and may set `trainer`, `schedule`, `averaging`, `early_stopping` and `tuned`.
+# A preset lists the tasks that can read it under `suits`. --help shows the first comment of each task and experiment.
 defaults:
   - _self_
   - trainer: default

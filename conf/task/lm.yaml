@@ -1,4 +1,5 @@
 # @package _global_
+# A language model: generates and scores text. It reads plain text.
 defaults:
   - _self_
   - /cell: lstm

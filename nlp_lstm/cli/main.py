@@ -11,6 +11,7 @@ from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import nlp_lstm
+from nlp_lstm.cli.overview import OverviewParser
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, decode_stream, split_lines
 from nlp_lstm.errors import UserError
 
@@ -25,7 +26,8 @@ _EXAMPLES = """examples:
   nlp-lstm evaluate runs/my-run/model test.de test.en --beam-size 10
   nlp-lstm export runs/my-run/model onnx --int8
 
-To train a model, see nlp-lstm-train --help."""
+COMMAND --help lists a command's options. Models come from nlp-lstm-train, which takes what follows:
+  nlp-lstm-train task=sentiment data.train=reviews.csv run_dir=runs/my-run"""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -74,6 +76,7 @@ def _predict(model: "Model", file: str = "-", encoding: str = DEFAULT_ENCODING, 
         assert isinstance(sys.stdin.buffer, io.BufferedIOBase)
         inputs = split_lines(decode_stream(sys.stdin.buffer, encoding, "standard input"))
         if sys.stdin.isatty():
+            print("Type an input on each line. Ctrl-D ends.", file=sys.stderr)
             options["batch_size"] = 1  # Answer each line as it is typed.
     else:
         inputs = model.read_inputs(file, encoding=encoding, source_column=options.get("source_column"))
@@ -103,13 +106,8 @@ def _export(model: "Model", out: str, **options: Any) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="nlp-lstm",
-        description="Use a trained model.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    parser = OverviewParser(prog="nlp-lstm", description="Use a trained model.", epilog=_EXAMPLES)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=argparse.ArgumentParser)
 
     def add_command(name: str, function: object, summary: str) -> argparse.ArgumentParser:
         # Options that are left out are not passed on, so the defaults are those of the Python interface.
@@ -155,7 +153,26 @@ def _parser() -> argparse.ArgumentParser:
         series("--date-order", metavar="ORDER", help="dmy, mdy or ymd")
     evaluate.add_argument("--label-column", metavar="NAME", help="of a table (default: as in training)")
     _add_translation(predict, evaluate)
+    _add_adaptation(evaluate)
     return parser
+
+
+def _add_adaptation(evaluate: argparse.ArgumentParser) -> None:
+    summary = "A one-way model can adapt to the text already scored. The static figures stay as they are."
+    add = evaluate.add_argument_group("language models", summary).add_argument
+    add("--cache", action="store_true", help="also score with a neural cache, as cache/perplexity")
+    add("--cache-size", type=int, metavar="N", help="tokens remembered (default: 2000)")
+    add(
+        "--cache-weight",
+        type=float,
+        metavar="W",
+        help="its share of the mixture (default: fitted as it reads)",
+    )
+    add("--cache-sharpness", type=float, metavar="S", help="multiplies the cosines (default: likewise)")
+    add("--dynamic", action="store_true", help="also score while learning, as dynamic/perplexity")
+    add("--dynamic-window", type=int, metavar="N", help="tokens for each step (default: 20)")
+    add("--dynamic-lr", type=float, metavar="LR", help="the learning rate (default: 0.0002)")
+    add("--dynamic-decay", type=float, metavar="D", help="pull to the trained weights (default: 0.002)")
 
 
 def _add_translation(predict: argparse.ArgumentParser, evaluate: argparse.ArgumentParser) -> None:

@@ -12,7 +12,7 @@ from nlp_lstm import model_folder
 from nlp_lstm.checks import check_flag, check_integer
 from nlp_lstm.data.text_files import DEFAULT_ENCODING
 from nlp_lstm.decoding.sampling import Sampling
-from nlp_lstm.errors import UserError
+from nlp_lstm.errors import UserError, missing_extra
 from nlp_lstm.tasks.base import Record, Task
 from nlp_lstm.tasks.evaluation import sum_totals
 
@@ -128,10 +128,7 @@ class Model:
         try:
             from nlp_lstm.inference.export.folder import export
         except ModuleNotFoundError as error:
-            raise UserError(
-                f"Exporting needs {error.name}, from the export extra: pip install 'nlp-lstm[export]', "
-                "or in a checkout pip install -e '.[export]'."
-            ) from error
+            raise missing_extra("Exporting", error.name, "export") from error
         return export(self.task, Path(out).expanduser(), int8)
 
     @property

@@ -62,7 +62,6 @@ class LanguageModelData:
             raise UserError(
                 "data.text_column applies to data.hub. A language model reads files as plain text."
             )
-        # This task is the default, so it also gets the tables of those who forget to name theirs.
         if tables := [name for name in path_names(train or []) if is_table(Path(name))]:
             _log.warning(
                 "A language model reads %s as plain text. To classify, add task=sentiment.", tables[0]

@@ -102,6 +102,7 @@ class _Wandb:
 
     def __init__(self, settings: LoggerSettings, folder: Path, run_id: str, config: dict[str, Any]) -> None:
         os.environ["WANDB_ERROR_REPORTING"] = "false"  # Read on import.
+        os.environ["WANDB_DISABLE_WEAVE"] = "true"  # Or it advertises Weave once a Hub client is imported.
         import wandb
 
         wandb.util.pd_available = False  # Or it imports pandas, to ask whether a picture is a DataFrame.
