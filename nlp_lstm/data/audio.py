@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nlp_lstm.errors import UserError, missing_extra
+from nlp_lstm.limits import FRAMES
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au", ".caf", ".sph", ".m4a")
 FRAMES_PER_SECOND = 100
@@ -28,6 +29,7 @@ class Sound(NamedTuple):
 
 def read_sound(path: Path) -> Sound:
     with _opened(path) as file:
+        FRAMES.check(frame_count(file.frames, file.samplerate), str(path))
         return Sound(file.read(dtype="float32"), file.samplerate)
 
 
@@ -36,11 +38,15 @@ def read_rate(path: Path) -> int:
         return file.samplerate
 
 
+def frame_count(samples: int, rate: int) -> int:
+    return -(-samples * FRAMES_PER_SECOND // rate)
+
+
 def log_mel(sound: Sound, bands: int, highest_frequency: float) -> np.ndarray:
     """[frames, bands] of the channels' mean: the log of each power as a share of the recording's highest."""
     samples = sound.samples.reshape(len(sound.samples), -1).mean(1, dtype=np.float64)
     width, size = round(_WINDOW_SECONDS * sound.rate), round(_TRANSFORM_SECONDS * sound.rate)
-    starts = np.arange(-(-len(samples) * FRAMES_PER_SECOND // sound.rate)) * sound.rate // FRAMES_PER_SECOND
+    starts = np.arange(frame_count(len(samples), sound.rate)) * sound.rate // FRAMES_PER_SECOND
     padded = np.pad(samples - samples.mean(), (width // 2, width))
     windows = np.lib.stride_tricks.sliding_window_view(padded, width)
     taper, filters = np.hanning(width + 1)[:-1], _mel_filters(sound.rate, size, bands, highest_frequency)

@@ -20,8 +20,8 @@ Output = TypeVar("Output")
 
 # This many batches' worth of examples are sorted by length: rows end together, yet batches still vary.
 _BATCHES_PER_POOL = 16
-# A batch of long inputs to predict is made smaller, so that a size which suits short ones is always safe.
-_MOST_PREDICTED_STEPS = 1 << 15
+# A batch of long inputs to predict or score is made smaller, so that a size which suits short ones is always safe.
+MOST_STEPS = 1 << 15
 
 
 class TrainingBuckets:
@@ -131,7 +131,7 @@ def map_in_buckets(
         outputs: dict[int, Output] = {}
         order = sorted(range(len(pool)), key=lambda index: -len(encoded[index]))
         while order:
-            size = _rows(batch_size, _MOST_PREDICTED_STEPS, len(encoded[order[0]]))
+            size = _rows(batch_size, MOST_STEPS, len(encoded[order[0]]))
             batch, order = order[:size], order[size:]
             outputs.update(zip(batch, process([encoded[index] for index in batch]), strict=True))
         yield from (outputs[index] for index in range(len(pool)))

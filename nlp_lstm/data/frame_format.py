@@ -14,6 +14,7 @@ from nlp_lstm.checks import check_integer
 from nlp_lstm.data import audio
 from nlp_lstm.data.audio import Sound
 from nlp_lstm.errors import UserError
+from nlp_lstm.limits import FRAMES
 
 SUFFIXES = (".npy", *audio.SUFFIXES)
 # Speech has little above it.
@@ -124,7 +125,7 @@ def _sound(source: Any) -> Sound:
     samples, rate = audio.read_sound(source) if isinstance(source, Path) else source
     rate = int(rate) if isinstance(rate, np.integer) else rate
     check_integer(f"{_called(source)}: its sample rate", rate, audio.LOWEST_RATE)
-    samples = _checked(samples, _called(source), "sample", "channel")
+    samples = _checked(samples, _called(source), "sample", "channel", rate)
     if samples.shape[1] > len(samples) and not isinstance(source, Path):
         raise UserError(f"A sound must be [samples] or [samples, channels], not {list(samples.shape)}.")
     return Sound(samples, rate)
@@ -139,11 +140,11 @@ def _array(source: Any) -> np.ndarray:
             raise UserError(f"Cannot read {source}: {error.strerror}.") from error
         except (ValueError, EOFError) as error:
             raise UserError(f"{source} is not a .npy file of numbers: {error}") from error
-    return _checked(values, _called(source), "frame", "feature")
+    return _checked(values, _called(source), "frame", "feature", audio.FRAMES_PER_SECOND)
 
 
-def _checked(values: Any, name: str, row: str, column: str) -> np.ndarray:
-    """Two axes of finite fp32 numbers. One axis is taken for a single column."""
+def _checked(values: Any, name: str, row: str, column: str, rate: int) -> np.ndarray:
+    """Two axes of finite fp32 numbers, at `rate` rows a second. One axis is taken for a single column."""
     try:
         array = np.asarray(values.detach().float().cpu() if isinstance(values, Tensor) else values)
     except ValueError as error:
@@ -154,6 +155,7 @@ def _checked(values: Any, name: str, row: str, column: str) -> np.ndarray:
         )
     if not array.size:
         raise UserError(f"{name} has no {row}s.")
+    FRAMES.check(audio.frame_count(len(array), rate), name)
     with np.errstate(over="ignore"):
         array = np.array(array.reshape(len(array), -1), np.float32)
     if not (finite := np.isfinite(array).all(1)).all():

@@ -15,6 +15,7 @@ from nlp_lstm.data.tables import HIDDEN, SUFFIXES, Table, hub_table, is_table, r
 from nlp_lstm.data.text_files import find_files, read_text
 from nlp_lstm.data.text_sources import HubSplit, Paths, path_names
 from nlp_lstm.errors import UserError
+from nlp_lstm.limits import PlacedText
 
 _USUAL_TEXT = ("text", "sentence", "review", "content", "document", "tweet", "comment", "message", "body")
 # Where a data set has both of the first two, `label` is only the number of the class.
@@ -157,7 +158,7 @@ def read_texts(path: Path, encoding: str, columns: Columns) -> Iterator[str]:
     """The text of every row of a table."""
     table = read_table(path, encoding)
     column = columns.find_text(table)
-    return (row.text(column) or "" for row in table.rows)
+    return (PlacedText.at(row.place, row.text(column) or "") for row in table.rows)
 
 
 def _read_rows(table: Table, columns: Columns, reading: Reading, hidden: tuple[str, ...] = (HIDDEN,)) -> None:

@@ -15,6 +15,7 @@ from nlp_lstm.data.tables import SUFFIXES, Row, Table, hub_table, is_table, read
 from nlp_lstm.data.text_files import find_files, read_text, split_lines
 from nlp_lstm.data.text_sources import HubSplit, Paths, path_names
 from nlp_lstm.errors import UserError
+from nlp_lstm.limits import PlacedText
 
 _USUAL = {
     "source": ("source", "src", "source_text", "input", "input_text", "text"),
@@ -168,7 +169,7 @@ def pair_sources(origin: Origin, encoding: str) -> dict[str, PairSource]:
 def read_source_column(path: Path, encoding: str, columns: PairColumns) -> Iterator[str]:
     table = _with_languages(read_table(path, encoding))
     column = columns.find(table, "source")
-    return (row.text(column) or "" for row in table.rows)
+    return (PlacedText.at(row.place, row.text(column) or "") for row in table.rows)
 
 
 def _with_languages(table: Table) -> Table:

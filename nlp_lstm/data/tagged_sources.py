@@ -10,6 +10,7 @@ from nlp_lstm.data.conll import Column, TaggedSentence, read_conll
 from nlp_lstm.data.tables import HIDDEN, Row, Table, is_table, read_table
 from nlp_lstm.data.text_files import find_files, read_text, split_lines
 from nlp_lstm.errors import UserError
+from nlp_lstm.limits import PlacedText, placed_lines
 
 _log = logging.getLogger(__name__)
 
@@ -51,12 +52,14 @@ class TaggedFormat:
             table = read_table(path, encoding)
             column = table.column(_name(self.text_column), (*_WORD_COLUMNS, *_TEXT_COLUMNS), "--text-column")
             return (
-                _strings(row, column) if isinstance(row.values.get(column), list) else row.text(column) or ""
+                _strings(row, column)
+                if isinstance(row.values.get(column), list)
+                else PlacedText.at(row.place, row.text(column) or "")
                 for row in table.rows
             )
         if _has_suffix(path, (*_CONLL_SUFFIXES, ".tsv")):
             return (each.words for each in read_conll(path, encoding, self.text_column, None, tagged=False))
-        return split_lines(read_text(path, encoding))
+        return placed_lines(split_lines(read_text(path, encoding)), path)
 
     def _is_conll_named_tsv(self, path: Path, encoding: str) -> bool:
         """It has columns and blank lines between its rows, and no header that names whole texts."""

@@ -14,6 +14,7 @@ from nlp_lstm.data.frame_splits import FrameSplit
 from nlp_lstm.data.pairs import encode_sentences
 from nlp_lstm.data.ragged import Ragged
 from nlp_lstm.data.tokenizer import Tokenizer
+from nlp_lstm.limits import ALIGNMENTS, TEXT_CHARACTERS
 
 
 def plain_transcript(text: str, lowercase: bool = False) -> str:
@@ -31,8 +32,10 @@ class Transcripts:
 
     @classmethod
     def encode(cls, split: FrameSplit, tokenizer: Tokenizer, lowercase: bool) -> Self:
+        TEXT_CHARACTERS.check_each(map(len, split.targets), split.places)
         references = [plain_transcript(text, lowercase) for text in split.targets]
         tokens = [ids[:-1] for ids in encode_sentences(tokenizer, references)]
+        ALIGNMENTS.check_each(split.steps.lengths * [len(ids) for ids in tokens], split.places)
         # A token takes a step, and a blank must stand between two equal ones.
         needed = [len(ids) + sum(left == right for left, right in pairwise(ids)) for ids in tokens]
         return cls(split, references, Ragged.of(tokens), np.array(needed) > split.steps.lengths)

@@ -13,8 +13,12 @@ from nlp_lstm.decoding.sampling import Chooser
 from nlp_lstm.decoding.step import DecoderState, StepFunction
 from nlp_lstm.errors import UserError
 from nlp_lstm.kernels.softmax_loss import log_normalizers
+from nlp_lstm.limits import BEAM, SENTENCE_TOKENS
 
-WIDEST_BEAM = 1000
+# Each hypothesis has a row of logits, so a wide beam takes fewer sentences at a time.
+_MOST_HYPOTHESES = 1024
+# Up to this width it pays to find each hypothesis's best tokens first. That work grows with the width's cube.
+_NARROW_BEAM = 64
 
 
 @dataclass(frozen=True)
@@ -29,14 +33,12 @@ class Search:
     max_length: int | None = None
 
     def __post_init__(self) -> None:
-        check_integer("The beam size", self.beam_size)
+        BEAM.check_setting("n-best", self.n_best)
+        BEAM.check_setting("The beam size", self.beam_size)
         check_number("The length penalty", self.length_penalty, below=10)
-        check_integer("n-best", self.n_best)
         check_integer("no-repeat-ngram", self.no_repeat_ngram, 0)
         if self.max_length is not None:
-            check_integer("The maximum length", self.max_length)
-        if self.beam_size > WIDEST_BEAM:
-            raise UserError(f"The beam size may be at most {WIDEST_BEAM}, not {self.beam_size}.")
+            SENTENCE_TOKENS.check_setting("The maximum length", self.max_length)
         if self.n_best > self.beam_size:
             raise UserError(
                 f"An n-best list of {self.n_best} needs a beam at least as wide, not {self.beam_size}."
@@ -57,6 +59,16 @@ def beam_search(
     A hypothesis that ends keeps its place in the beam, which so narrows until it is empty. So a beam of one is
     greedy, a beam that never fills is exhaustive, and no sentence depends on the others in its batch.
     """
+    size, found = max(1, _MOST_HYPOTHESES // search.beam_size), []
+    for first in range(0, len(limits), size):
+        rows = slice(first, first + size)
+        found += _search_together(step, tuple(part[rows] for part in state), end, limits[rows], search)
+    return found
+
+
+def _search_together(
+    step: StepFunction, state: DecoderState, end: int, limits: Sequence[int], search: Search
+) -> list[list[Hypothesis]]:
     device, count = state[0].device, len(limits)
     found: list[list[Hypothesis]] = [[] for _ in limits]
     room, last_step = torch.full((count,), search.beam_size), torch.tensor(limits)
@@ -115,7 +127,12 @@ def _continuations(
         only_end[end] = 0
         logits[at_limit] += only_end
     count = min(search.beam_size, logits.shape[1])
-    if logits.is_cpu:
+    if logits.is_cpu and count > _NARROW_BEAM:
+        best, tokens = (
+            logits.nan_to_num_(-math.inf, neginf=-math.inf),
+            torch.arange(logits.shape[1]).expand_as(logits),
+        )
+    elif logits.is_cpu:
         from nlp_lstm.kernels.cpu.largest import largest  # It imports Numba, which a GPU can do without.
 
         best, tokens = largest(logits, count)

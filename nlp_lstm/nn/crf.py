@@ -11,6 +11,9 @@ from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.kernels.layout import Layout
 
+# Of the sequences that the search advances at once, so that they stay in the cache.
+_MOST_PAIR_SCORES = 1 << 17
+
 
 class CRF(nn.Module):
     """Scores a sequence of tags as the sum of each token's score and a learned score for each pair of tags.
@@ -113,8 +116,11 @@ def _viterbi(tokens: np.ndarray, pairs: np.ndarray, sizes: list[int]) -> np.ndar
     """In NumPy, whose calls cost less than torch's on arrays this small. It overwrites `tokens`."""
     bounds = np.cumsum(sizes[:-1], dtype=np.int64)
     best = np.split(tokens, bounds)  # For each step, the score of the best path to each tag.
+    size = max(1, _MOST_PAIR_SCORES // pairs.size)
     for before, now in pairwise(best):
-        now += (before[: len(now), :, None] + pairs).max(1)
+        for first in range(0, len(now), size):
+            rows = slice(first, min(first + size, len(now)))
+            now[rows] += (before[rows, :, None] + pairs).max(1)
     tags = tokens.argmax(1)  # Already right for the last token of each sequence.
     for (_, now), (scores, before) in pairwise(
         reversed(list(zip(best, np.split(tags, bounds), strict=True)))

@@ -1,9 +1,10 @@
 """The captioner: the translator with frames as its source."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
@@ -14,6 +15,7 @@ from nlp_lstm.data.pairs import EncodedPairs, encode_sentences
 from nlp_lstm.data.ragged import Ragged
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.decoding.beam import Search
+from nlp_lstm.limits import CAPTIONED_STEPS, SENTENCE_TOKENS, TEXT_CHARACTERS, limited
 from nlp_lstm.tasks.base import Record
 from nlp_lstm.tasks.exhibits import MOST_EXAMPLES, MOST_TOKENS, Examples, Exhibit, HeatMap, Picture
 from nlp_lstm.tasks.frame_pictures import frames_map, packed_steps, step_extent, step_labels
@@ -58,8 +60,8 @@ class Captioner(Translator):
     def _chosen_reader(self) -> FrameReader:
         return self.reader.choosing(self._columns.source, self._columns.target)
 
-    def _encode_sources(self, inputs: list[Any]) -> Sequence[Any]:
-        return self.reader.steps(inputs)
+    def _source_encoder(self) -> Callable[[list[Any]], Sequence[Any]]:
+        return limited(self.reader.steps, CAPTIONED_STEPS)
 
     def _describe_source(self, source: Any) -> Record:
         return {"source_frames": [step * self.reader.format.stack for step in range(len(source))]}
@@ -111,8 +113,13 @@ class Captioner(Translator):
         )
 
 
-def captioned(split: FrameSplit, tokenizer: Tokenizer) -> EncodedPairs:
+def captioned(split: FrameSplit, tokenizer: Tokenizer, max_tokens: int | None = None) -> EncodedPairs:
+    """Captions of more than `max_tokens` are going to be left out, and so may have any length."""
+    CAPTIONED_STEPS.check_each(split.steps.lengths, split.places)
+    TEXT_CHARACTERS.check_each(map(len, split.targets), split.places)
     targets = Ragged.of(encode_sentences(tokenizer, split.targets))
+    tokens = targets.lengths - 1
+    SENTENCE_TOKENS.check_each(tokens * (tokens <= (max_tokens or np.inf)), split.places)
     return EncodedPairs(split.steps, targets, split.targets, split.names)
 
 

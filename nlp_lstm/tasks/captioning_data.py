@@ -97,7 +97,9 @@ class CaptionerData(FrameData):
     def splits(self) -> dict[str, EncodedPairs]:
         splits = {}
         for name, part in self.prepared.splits.items():
-            splits[name] = pairs = captioned(part, self.tokenizer)
+            splits[name] = pairs = captioned(
+                part, self.tokenizer, self._max_tokens if name == "train" else None
+            )
             tokens = pairs.targets.lengths - 1
             unfit = {
                 "have no caption": tokens == 0,

@@ -12,10 +12,14 @@ _MOST_COLUMNS = 10
 _MOST_DRAWN = 40
 
 
+def sparse_confusion(true: Tensor, predicted: Tensor, classes: int) -> Tensor:
+    """Counts [true, predicted], at a cost that does not grow with the square of the classes."""
+    cells, shape = torch.stack([true, predicted]), (classes, classes)
+    return torch.sparse_coo_tensor(cells, torch.ones_like(true), shape, check_invariants=False)
+
+
 def confusion_matrix(true: Tensor, predicted: Tensor, classes: int) -> Tensor:
-    """Counts [true, predicted]. `bincount` would wait for a GPU."""
-    cells = true * classes + predicted
-    return cells.new_zeros(classes**2).index_add_(0, cells, torch.ones_like(cells)).view(classes, classes)
+    return sparse_confusion(true, predicted, classes).to_dense()
 
 
 def confusion_picture(true: Tensor, predicted: Tensor, names: Sequence[str], split: str) -> Picture:

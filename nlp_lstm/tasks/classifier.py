@@ -18,11 +18,8 @@ from nlp_lstm.errors import UserError
 from nlp_lstm.nn.pooling import ATTENTIONS, POOLINGS, Pooling
 from nlp_lstm.nn.self_attention import SelfAttention
 from nlp_lstm.tasks.base import Record, State, Step, Task
-from nlp_lstm.tasks.class_metrics import class_metrics, class_table, confusion_matrix
+from nlp_lstm.tasks.class_metrics import class_metrics, class_table, sparse_confusion
 from nlp_lstm.tasks.text_encoder import TextEncoder, TextEncoderSettings
-
-# Each evaluation batch makes a confusion matrix, and a column with more values is rarely the label.
-_MOST_CLASSES = 2000
 
 
 @dataclass(frozen=True)
@@ -81,7 +78,7 @@ class PooledClassifier(Task):
         totals = {"loss": loss, "count": labels.new_full((), len(labels))}
         if self.training:
             return Step(self._objective(logits, labels), totals)
-        totals["confusion"] = confusion_matrix(labels, logits.argmax(1), len(self.labels))
+        totals["confusion"] = sparse_confusion(labels, logits.argmax(1), len(self.labels))
         return Step(loss, totals)
 
     def _objective(self, logits: Tensor, labels: Tensor) -> Tensor:
@@ -107,17 +104,12 @@ class PooledClassifier(Task):
             yield {"label": names[best], "probabilities": dict(zip(names, row, strict=True))}
 
 
-def check_classes(labels: Labels, first: str, last: str, source: str) -> None:
+def check_classes(labels: Labels, first: str, last: str) -> None:
     """`first` and `last` are the places of those training examples."""
     if len(labels) == 1:
         raise UserError(
             f"Every example, from {first} to {last}, has the label {labels}. "
             "A classifier needs at least two classes."
-        )
-    if len(labels) > _MOST_CLASSES:
-        raise UserError(
-            f"There are {len(labels):,} different labels in {source}, and at most {_MOST_CLASSES:,} classes "
-            "are allowed. Is data.label_column the right column?"
         )
 
 

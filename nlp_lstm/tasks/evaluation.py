@@ -21,5 +21,7 @@ def sum_totals(model: Task, batches: Iterable[Batch]) -> dict[str, Tensor]:
             step = model.step(batch.to(model.device), state if batch.continues else ())
             state = step.state
             for name, value in step.totals.items():
-                totals[name] = totals.get(name, 0) + value.to("cpu", torch.float64)
+                if name not in totals:
+                    totals[name] = torch.zeros(value.shape, dtype=torch.float64, device="cpu")
+                totals[name] += value.to("cpu", torch.float64)  # In place, as `value` may be sparse.
     return totals

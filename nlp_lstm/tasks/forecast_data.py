@@ -24,6 +24,7 @@ from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding, find_file
 from nlp_lstm.data.text_sources import Paths, path_names
 from nlp_lstm.data.windows import Part, Scaling, Span, Windows, find_season
 from nlp_lstm.errors import UserError
+from nlp_lstm.limits import SERIES_STEPS
 from nlp_lstm.tasks.forecast import Forecaster, check_dated
 from nlp_lstm.tasks.forecast_network import ForecasterSettings
 
@@ -73,7 +74,7 @@ class ForecastData:
         check_integer("data.min_batches", min_batches)
         for name, value in (("lookback", lookback), ("horizon", horizon), ("season", season)):
             if value is not None:
-                check_integer(f"data.{name}", value)
+                SERIES_STEPS.check_setting(f"data.{name}", value)
         _check_split(split)
         check_encoding(encoding)
         self._origin = Origin(train, val, test, hub, hub_config, preset)
@@ -193,7 +194,7 @@ class ForecastData:
         wanted = max(_CYCLES_READ * max(horizon, season), _FEWEST_READ)
         # Half of what is left stays free, so that there are many windows.
         room = max(2, (len(values) - horizon) // 2)
-        return Span(self._lookback or min(wanted, room), horizon, season)
+        return Span(self._lookback or min(wanted, room, SERIES_STEPS.most), horizon, season)
 
     def _parts(
         self, recordings: Sequence[Recording], held: Sequence[str], span: Span, notes: list[str]

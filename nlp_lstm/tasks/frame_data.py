@@ -24,6 +24,7 @@ from nlp_lstm.data.split import hold_out
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
 from nlp_lstm.data.text_sources import Paths
 from nlp_lstm.errors import UserError
+from nlp_lstm.limits import CLASSES, FRAMES_IN_A_STEP, MEL_BANDS, check_label_column
 from nlp_lstm.nn.frames import FrameProjection
 from nlp_lstm.tasks.base import Task
 from nlp_lstm.tasks.frame_reader import FrameReader
@@ -74,9 +75,10 @@ class FrameData:
     ) -> None:
         check_integer("data.batch_size", batch_size)
         self._framing = {"stack": stack, "mel_bands": mel_bands, "highest_frequency": highest_frequency}
-        for key, value in self._framing.items():
+        checks = FRAMES_IN_A_STEP.check_setting, MEL_BANDS.check_setting, check_integer
+        for check, (key, value) in zip(checks, self._framing.items(), strict=True):
             if value is not None:
-                check_integer(f"data.{key}", value)
+                check(f"data.{key}", value)
         check_encoding(encoding)
         if path_column is not None and id_column is not None:
             raise UserError("A table has a column of paths or one of sequence ids. Choose only one of them.")
@@ -163,6 +165,10 @@ class FrameData:
 
     def _build(self, folder: Path, sources: Mapping[str, FrameSource], columns: FrameColumns) -> None:
         train, found = sources["train"].read(columns)
+        if self.role == "label":
+            known = () if self.earlier is None else self.earlier.labels
+            if not all(clip.target in known for clip in train):
+                check_label_column((clip.target for clip in train), CLASSES, str(sources["train"]))
         columns = replace(columns, features=columns.features or found.features)
         clips = {
             split: train if split == "train" else source.read(columns)[0] for split, source in sources.items()

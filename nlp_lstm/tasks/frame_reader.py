@@ -23,9 +23,6 @@ from nlp_lstm.nn.frames import FrameProjection
 from nlp_lstm.tasks.base import Record, Task
 from nlp_lstm.tasks.text_encoder import TextEncoderSettings
 
-# Evaluation leaves no sequence out, so a batch of long ones is made smaller.
-MOST_EVALUATED_STEPS = 1 << 15
-
 
 @dataclass(frozen=True)
 class FrameReader:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
-from nlp_lstm.data.buckets import EvaluationBuckets
+from nlp_lstm.data.buckets import MOST_STEPS, EvaluationBuckets
 from nlp_lstm.data.frame_splits import FrameSplit
 from nlp_lstm.data.labels import Labels
 from nlp_lstm.errors import UserError
@@ -20,7 +20,7 @@ from nlp_lstm.tasks.class_exhibits import class_exhibits, class_inspection, pool
 from nlp_lstm.tasks.classifier import PooledClassifier, PoolingSettings
 from nlp_lstm.tasks.exhibits import Exhibit, HeatMap, Picture
 from nlp_lstm.tasks.frame_pictures import frames_map, packed_steps, step_extent, step_labels
-from nlp_lstm.tasks.frame_reader import MOST_EVALUATED_STEPS, FrameReader, ReadsFrames
+from nlp_lstm.tasks.frame_reader import FrameReader, ReadsFrames
 from nlp_lstm.tasks.text_encoder import TextEncoder
 
 
@@ -47,9 +47,7 @@ class LabelledFrames:
         )
 
     def for_evaluation(self, batch_size: int, shard: Shard) -> EvaluationBatches:
-        return EvaluationBuckets(
-            self.split.steps.lengths, self.collate, batch_size, shard, MOST_EVALUATED_STEPS
-        )
+        return EvaluationBuckets(self.split.steps.lengths, self.collate, batch_size, shard, MOST_STEPS)
 
 
 def check_labelled(split: FrameSplit) -> None:

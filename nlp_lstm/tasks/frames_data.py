@@ -30,7 +30,7 @@ class FrameClassifierData(FrameData):
         if self.earlier is not None and all(name in self.earlier.labels for name in train.targets):
             return self.earlier.labels
         labels = Labels.fit(train.targets)
-        check_classes(labels, train.places[0], train.places[-1], "the training data")
+        check_classes(labels, train.places[0], train.places[-1])
         return labels
 
     @cached_property

@@ -18,6 +18,7 @@ from nlp_lstm.data.streams import EVALUATION_WINDOW, PADDING, EvaluationStreams
 from nlp_lstm.data.text_sources import FileText
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.decoding.sampling import Sampling
+from nlp_lstm.limits import limited
 from nlp_lstm.nn import linear_cross_entropy, target_log_probabilities
 from nlp_lstm.tasks import lm_exhibits
 from nlp_lstm.tasks.base import Record, State, Step, Task
@@ -83,7 +84,7 @@ class LanguageModel(Task):
 
     def predict(self, inputs: Iterable[str], batch_size: int) -> Iterator[Record]:
         """Score each text as one whole line, its line end included."""
-        return map_in_buckets(inputs, batch_size, self._encode_lines, self._score_lines)
+        return map_in_buckets(inputs, batch_size, limited(self._encode_lines, None), self._score_lines)
 
     def _encode_lines(self, texts: list[str]) -> list[Tensor]:
         line_end = self.tokenizer.line_end

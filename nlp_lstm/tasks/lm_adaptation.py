@@ -10,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nlp_lstm.checks import check_flag, check_integer, check_number
+from nlp_lstm.checks import check_flag, check_number
 from nlp_lstm.data.batch import Shard
 from nlp_lstm.data.corpus import TokenStream
 from nlp_lstm.data.streams import EVALUATION_WINDOW, EvaluationStreams
 from nlp_lstm.errors import UserError
+from nlp_lstm.limits import DYNAMIC_WINDOW, WINDOW_TOKENS
 from nlp_lstm.nn import target_log_probabilities
 from nlp_lstm.tasks.base import State, Task
 from nlp_lstm.tasks.evaluation import sum_totals
@@ -38,13 +39,13 @@ class Adaptation:
 
     def __post_init__(self) -> None:
         check_flag("cache", self.cache)
-        check_integer("--cache-size", self.cache_size)
+        WINDOW_TOKENS.check_setting("--cache-size", self.cache_size)
         if self.cache_weight is not None:
             check_number("--cache-weight", self.cache_weight, below=1)
         if self.cache_sharpness is not None:
             check_number("--cache-sharpness", self.cache_sharpness, below=1e6)
         check_flag("dynamic", self.dynamic)
-        check_integer("--dynamic-window", self.dynamic_window)
+        DYNAMIC_WINDOW.check_setting("--dynamic-window", self.dynamic_window)
         check_number("--dynamic-lr", self.dynamic_lr, below=1)
         check_number("--dynamic-decay", self.dynamic_decay, below=1)
 

@@ -19,6 +19,7 @@ from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
 from nlp_lstm.data.text_sources import FileText, Paths, TextSource, path_names
 from nlp_lstm.data.tokenizer import TokenizerSettings
 from nlp_lstm.errors import UserError
+from nlp_lstm.limits import WINDOW_TOKENS
 from nlp_lstm.tasks.lm import LanguageModel, cut_for_evaluation
 from nlp_lstm.tasks.lm_network import LanguageModelSettings
 from nlp_lstm.tasks.saved import load_weights
@@ -55,7 +56,7 @@ class LanguageModelData:
         init_from: str | None = None,
     ) -> None:
         check_integer("data.batch_size", batch_size)
-        check_integer("data.bptt", bptt)
+        WINDOW_TOKENS.check_setting("data.bptt", bptt)
         check_encoding(encoding)
         self._origin = Origin(train, val, test, hub, hub_config, preset)
         if text_column is not None and self._origin.preset.hub is None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from nlp_lstm.limits import WINDOW_TOKENS
 from nlp_lstm.tasks.exhibits import Examples, Exhibit, HeatMap, Picture
 from nlp_lstm.tasks.inspection import check_has_tokens, extent, gate_maps, token_labels, watching
 from nlp_lstm.tasks.lm_network import Reader
@@ -23,6 +24,7 @@ def inspect(model: "LanguageModel", text: str) -> Picture:
     tokenizer, network = model.tokenizer, model.network
     ids = tokenizer.encode(text)
     check_has_tokens(len(ids))
+    WINDOW_TOKENS.check(len(ids), "The text")
     labels = token_labels(tokenizer, ids)
     two_way = len(network.readers) > 1
     maps = []

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nlp_lstm.checks import check_integer
 from nlp_lstm.data.streams import EVALUATION_WINDOW
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.decoding.sampling import Picker, Sampling
 from nlp_lstm.kernels.engine import engine_obstacle
+from nlp_lstm.limits import GENERATED_TOKENS
 from nlp_lstm.tasks.base import State
 from nlp_lstm.tasks.lm_network import LanguageNetwork, Reader
 
@@ -48,7 +48,7 @@ def _by_line(network: LanguageNetwork) -> bool:
 def continue_prompt(
     network: LanguageNetwork, tokenizer: Tokenizer, prompt: Prompt, max_tokens: int, sampling: Sampling
 ) -> str:
-    check_integer("max-tokens", max_tokens, 0)
+    GENERATED_TOKENS.check_setting("max-tokens", max_tokens, 0)
     typed, by_line, pick = prompt.tokens, _by_line(network), sampling.picker()
     settled = max(prompt.read, len(typed) - _HEALED_TOKENS - 1)
     state = _read(network, typed[prompt.read : settled], prompt.state)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -13,14 +14,15 @@ from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.checks import check_integer
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
-from nlp_lstm.data.buckets import EvaluationBuckets, map_in_buckets
-from nlp_lstm.data.labelled_sources import Columns, LabelledFiles, read_texts
+from nlp_lstm.data.buckets import MOST_STEPS, EvaluationBuckets, map_in_buckets
+from nlp_lstm.data.labelled_sources import Columns, Example, LabelledFiles, read_texts
 from nlp_lstm.data.labelled_texts import LabelledTexts, encode_texts
 from nlp_lstm.data.labels import Labels
 from nlp_lstm.data.ragged import Ragged
 from nlp_lstm.data.tables import is_table
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.errors import UserError
+from nlp_lstm.limits import TEXT_CHARACTERS, TEXT_TOKENS, limited
 from nlp_lstm.tasks import sentiment_exhibits
 from nlp_lstm.tasks.base import Record, State, Step
 from nlp_lstm.tasks.class_evidence import ClassEvidence
@@ -105,8 +107,9 @@ class Classifier(PooledClassifier):
             _log.warning("%s", note)
         if not reading.examples:
             raise UserError(f"There are no labelled rows in {source}.")
-        split = LabelledTexts.encode(reading.examples, self.tokenizer, self.labels, self.max_tokens)
-        return EvaluationBuckets(split.texts.lengths, split.collate, batch_size, Shard())
+        check_characters(reading.examples)
+        split = encode_examples(reading.examples, self.tokenizer, self.labels, self.max_tokens)
+        return EvaluationBuckets(split.texts.lengths, split.collate, batch_size, Shard(), MOST_STEPS)
 
     def read_for_prediction(self, file: Path, encoding: str) -> Iterator[Any]:
         if is_table(file) or self._columns.text is not None:
@@ -114,9 +117,12 @@ class Classifier(PooledClassifier):
         return super().read_for_prediction(file, encoding)
 
     def predict(self, inputs: Iterable[str], batch_size: int) -> Iterator[Record]:
-        return map_in_buckets(
-            inputs, batch_size, lambda texts: encode_texts(self.tokenizer, texts), self._predict_batch
+        encode = limited(
+            partial(encode_texts, self.tokenizer),
+            TEXT_TOKENS,
+            lambda ids: min(len(ids), self.max_tokens or len(ids)),
         )
+        return map_in_buckets(inputs, batch_size, encode, self._predict_batch)
 
     def _predict_batch(self, texts: list[list[int]]) -> Iterator[Record]:
         tokens, batch_sizes = Ragged.of([ids[: self.max_tokens] for ids in texts]).pack(np.arange(len(texts)))
@@ -157,3 +163,16 @@ class Classifier(PooledClassifier):
             settings["evidence_rows"],
             orthogonal=False,  # Such weights are slow to draw, and these are about to be replaced.
         )
+
+
+def check_characters(examples: Iterable[Example]) -> None:
+    for example in examples:
+        TEXT_CHARACTERS.check(len(example.text), example.place)
+
+
+def encode_examples(
+    examples: Sequence[Example], tokenizer: Tokenizer, labels: Labels, max_tokens: int | None
+) -> LabelledTexts:
+    encoded = LabelledTexts.encode(examples, tokenizer, labels, max_tokens)
+    TEXT_TOKENS.check_each(encoded.texts.lengths.tolist(), (example.place for example in examples))
+    return encoded

@@ -12,7 +12,7 @@ import numpy as np
 
 from nlp_lstm.checks import check_integer
 from nlp_lstm.data.batch import EvaluationBatches, Shard, TrainingBatches
-from nlp_lstm.data.buckets import EvaluationBuckets, TrainingBuckets
+from nlp_lstm.data.buckets import MOST_STEPS, EvaluationBuckets, TrainingBuckets
 from nlp_lstm.data.cache import cached_folder, file_digest
 from nlp_lstm.data.labelled_sources import Columns, Example, LabelledSource, labelled_sources
 from nlp_lstm.data.labelled_texts import LabelledTexts
@@ -23,10 +23,11 @@ from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
 from nlp_lstm.data.text_sources import Paths
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
 from nlp_lstm.errors import UserError
+from nlp_lstm.limits import CLASSES, check_label_column
 from nlp_lstm.tasks.class_evidence import embedding_gates, evidence_rows
 from nlp_lstm.tasks.classifier import check_classes
 from nlp_lstm.tasks.saved import TOKENIZER_FILE
-from nlp_lstm.tasks.sentiment import Classifier, ClassifierSettings
+from nlp_lstm.tasks.sentiment import Classifier, ClassifierSettings, check_characters, encode_examples
 from nlp_lstm.tasks.start import Start
 
 _log = logging.getLogger(__name__)
@@ -148,12 +149,14 @@ class ClassifierData:
         part = self.prepared.splits.get(split)
         if part is None:
             return None
-        return EvaluationBuckets(part.texts.lengths, part.collate, self._batch_size, shard)
+        return EvaluationBuckets(part.texts.lengths, part.collate, self._batch_size, shard, MOST_STEPS)
 
     def _build(self, folder: Path, sources: Mapping[str, LabelledSource]) -> None:
         splits, notes = self._read(sources)
         labels = self._start.fit_labels(example.label for example in splits["train"])
-        check_classes(labels, splits["train"][0].place, splits["train"][-1].place, str(sources["train"]))
+        check_classes(labels, splits["train"][0].place, splits["train"][-1].place)
+        if not self._start.keeps(labels):
+            check_label_column((each.label for each in splits["train"]), CLASSES, str(sources["train"]))
         if self._origin.validates and "val" not in splits:
             splits["train"], splits["val"] = _split(splits["train"], sources["train"])
         texts = [example.text for example in splits["train"]]
@@ -162,7 +165,7 @@ class ClassifierData:
         labels.save(folder)
         digests = {"tokenizer": tokenizer.digest(), "set of labels": file_digest(folder / LABELS_FILE)}
         for split, examples in splits.items():
-            encoded = LabelledTexts.encode(examples, tokenizer, labels, self._max_tokens)
+            encoded = encode_examples(examples, tokenizer, labels, self._max_tokens)
             encoded.save(folder / split)
             digests[f"{split} split"] = "".join(map(file_digest, sorted((folder / split).iterdir())))
             if cut := encoded.truncated.sum():
@@ -176,6 +179,7 @@ class ClassifierData:
             if (reading := source.read(self._columns)) is None:
                 continue
             notes += reading.notes
+            check_characters(reading.examples)
             if reading.examples:
                 splits[split] = reading.examples
             elif split == "train" or self._origin.paths[split] is not None:  # The Hub may hide a whole split.

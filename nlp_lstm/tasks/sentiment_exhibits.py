@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from nlp_lstm.data.batch import Batch
+from nlp_lstm.limits import TEXT_TOKENS
 from nlp_lstm.tasks.class_exhibits import Reading, class_exhibits, class_inspection, pooling_map, read_one
 from nlp_lstm.tasks.exhibits import (
     Exhibit,
@@ -39,6 +40,7 @@ def exhibits(model: "Classifier", batches: Iterable[Batch], split: str) -> list[
 def inspect(model: "Classifier", text: str) -> Picture:
     ids = model.tokenizer.encode(text)[: model.max_tokens]
     check_has_tokens(len(ids))
+    TEXT_TOKENS.check(len(ids), "The text")
     labels = token_labels(model.tokenizer, ids)
     verdict, maps = class_inspection(model, _read(model, ids), labels, "token")
     return Picture("inspection", verdict + extent(len(labels), len(ids)), maps)

@@ -2,8 +2,9 @@
 
 import copy
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from torch.nn.utils.rnn import PackedSequence
 from nlp_lstm.checks import check_flag, check_number
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
 from nlp_lstm.data.buckets import Collate, EvaluationBuckets, longest_first, map_in_buckets
-from nlp_lstm.data.pair_sources import PairColumns, PairFiles, read_source_column
+from nlp_lstm.data.pair_sources import Pair, PairColumns, PairFiles, read_source_column
 from nlp_lstm.data.pairs import EncodedPairs, decode_sentence, encode_sentences, token_texts
 from nlp_lstm.data.ragged import Ragged
 from nlp_lstm.data.tables import is_table
@@ -22,6 +23,7 @@ from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.decoding.beam import Hypothesis, Search
 from nlp_lstm.decoding.sampling import Sampling
 from nlp_lstm.errors import UserError
+from nlp_lstm.limits import SENTENCE_TOKENS, TEXT_CHARACTERS, limited
 from nlp_lstm.nn import linear_cross_entropy
 from nlp_lstm.nn.frames import FrameProjection
 from nlp_lstm.tasks import seq2seq_exhibits
@@ -49,6 +51,9 @@ class Tokenizers:
     @property
     def joint(self) -> bool:
         return self.source is self.target
+
+    def encode(self, pairs: Sequence[Pair]) -> EncodedPairs:
+        return EncodedPairs.encode(pairs, self.source, self.target)
 
     def save(self, folder: Path) -> dict[str, str | None]:
         """Returns the JSON settings that `load` needs."""
@@ -155,9 +160,12 @@ class Translator(Task):
     def _read_pairs(self, files: Sequence[Path], encoding: str) -> EncodedPairs:
         source = PairFiles(list(files), encoding)
         pairs = source.read(self._columns).pairs
+        check_characters(pairs)
         if not pairs:
             raise UserError(f"There are no pairs in {source}.")
-        return EncodedPairs.encode(pairs, self.tokenizers.source, self.tokenizers.target)
+        encoded = self.tokenizers.encode(pairs)
+        check_lengths(pairs, encoded)
+        return encoded
 
     def read_for_prediction(self, file: Path, encoding: str) -> Iterator[Any]:
         if is_table(file) or self._columns.source is not None:
@@ -173,10 +181,11 @@ class Translator(Task):
 
         # Sampling takes the inputs one by one, each with a seed of its own, or all would get the same numbers.
         batch_size = batch_size if sampling is None else 1
-        return map_in_buckets(inputs, batch_size, self._encode_sources, process)
+        return map_in_buckets(inputs, batch_size, self._source_encoder(), process)
 
-    def _encode_sources(self, inputs: list[Any]) -> Sequence[Any]:
-        return encode_sentences(self.tokenizers.source, inputs)
+    def _source_encoder(self) -> Callable[[list[Any]], Sequence[Any]]:
+        encode = partial(encode_sentences, self.tokenizers.source)
+        return limited(encode, SENTENCE_TOKENS, lambda ids: len(ids) - 1)  # Less the line end.
 
     def _describe_source(self, source: Any) -> Record:
         """What the columns of `attention` stand for."""
@@ -256,6 +265,17 @@ class Translator(Task):
             PairColumns(**settings["columns"]),
             orthogonal=False,  # Such weights are slow to draw, and these are about to be replaced.
         )
+
+
+def check_characters(pairs: Sequence[Pair]) -> None:
+    for pair in pairs:
+        TEXT_CHARACTERS.check(max(len(pair.source), len(pair.target)), pair.place)
+
+
+def check_lengths(pairs: Sequence[Pair], encoded: EncodedPairs, used: np.ndarray | bool = True) -> None:
+    """Of the pairs where `used` is true."""
+    tokens = np.maximum(encoded.sources.lengths, encoded.targets.lengths) - 1
+    SENTENCE_TOKENS.check_each((tokens * used).tolist(), (pair.place for pair in pairs))
 
 
 def cut_for_evaluation(

@@ -21,7 +21,7 @@ from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
 from nlp_lstm.data.text_sources import Paths
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
 from nlp_lstm.errors import UserError
-from nlp_lstm.tasks.seq2seq import Tokenizers, Translator
+from nlp_lstm.tasks.seq2seq import Tokenizers, Translator, check_characters, check_lengths
 from nlp_lstm.tasks.seq2seq_network import TranslatorSettings
 from nlp_lstm.tasks.seq2seq_training import PairBatching, needed_length_ratio, ready_for_training, take_search
 from nlp_lstm.tasks.start import Start
@@ -153,14 +153,16 @@ class TranslatorData:
         tokenizers = self._kept_tokenizers or self._fit_tokenizers(splits["train"])
         digests = {"tokenizer": tokenizers.source.digest(), "target tokenizer": tokenizers.target.digest()}
         for split, pairs in splits.items():
-            encoded = EncodedPairs.encode(pairs, tokenizers.source, tokenizers.target)
+            encoded = tokenizers.encode(pairs)
             unfit = {
                 "have an empty side": encoded.empty,
                 f"are longer than data.max_tokens={self._max_tokens}": encoded.longer_than(self._max_tokens),
             }
             notes += [_note(split, pairs, fault, found) for fault, found in unfit.items() if found.any()]
+            fit = ~np.logical_or(*unfit.values())
+            check_lengths(pairs, encoded, fit | (split != "train"))
             if split == "train":
-                encoded = encoded.for_training(~np.logical_or(*unfit.values()))
+                encoded = encoded.for_training(fit)
                 if not len(encoded):
                     raise UserError(" ".join([f"No pair in {sources[split]} can be trained on.", *notes]))
             encoded.save(folder / split)
@@ -181,6 +183,7 @@ class TranslatorData:
         for split, source in sources.items():
             if (reading := source.read(self._columns)) is None:
                 continue
+            check_characters(reading.pairs)
             if any(pair.target.strip() for pair in reading.pairs):
                 splits[split], columns[split] = reading.pairs, reading.columns
             elif split != "train" and self._origin.paths[split] is None:  # The Hub may withhold them all.

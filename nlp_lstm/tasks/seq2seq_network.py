@@ -14,6 +14,7 @@ from nlp_lstm.decoding.beam import Hypothesis, Search, beam_search, sample_to_en
 from nlp_lstm.decoding.sampling import Sampling
 from nlp_lstm.decoding.step import DecoderState, StepFunction
 from nlp_lstm.kernels.linear import FixedLinear
+from nlp_lstm.limits import SENTENCE_TOKENS
 from nlp_lstm.nn import AttentionDecoder, SequenceDropout, TokenEmbedding
 from nlp_lstm.nn.frames import FrameProjection
 from nlp_lstm.nn.pooling import ATTENTIONS
@@ -152,4 +153,7 @@ class TranslatorNetwork(nn.Module):
 def _limits(source: PackedSequence, length_ratio: float, max_length: int | None) -> list[int]:
     sizes = source.batch_sizes
     lengths = (sizes > torch.arange(int(sizes[0]))[:, None]).sum(1).tolist()
-    return [max_length or int(length_ratio * length) + SPARE_TOKENS for length in lengths]
+    return [
+        max_length or min(int(length_ratio * length) + SPARE_TOKENS, SENTENCE_TOKENS.most)
+        for length in lengths
+    ]

@@ -11,6 +11,7 @@ from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard, TrainingBatches
 from nlp_lstm.data.buckets import TokenBuckets, TrainingBuckets
 from nlp_lstm.data.pairs import EncodedPairs
 from nlp_lstm.decoding.beam import Search
+from nlp_lstm.limits import BEAM
 from nlp_lstm.tasks.seq2seq import SAVED_SEARCH, Translator, cut_for_evaluation
 from nlp_lstm.tasks.seq2seq_network import SPARE_TOKENS
 
@@ -29,6 +30,8 @@ class PairBatching:
         for key, value in asdict(self).items():
             if value is not None or key == "batch_size":
                 check_integer(f"data.{key}", value)
+        if self.val_beam_size is not None:
+            BEAM.check_setting("data.val_beam_size", self.val_beam_size)
 
     def for_training(self, train: EncodedPairs, shard: Shard, seed: int) -> TrainingBatches:
         if self.batch_tokens is None:

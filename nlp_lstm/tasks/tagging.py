@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, unpack_sequence
 
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
-from nlp_lstm.data.buckets import EvaluationBuckets, map_in_buckets
+from nlp_lstm.data.buckets import MOST_STEPS, EvaluationBuckets, map_in_buckets
 from nlp_lstm.data.conll import TaggedSentence
 from nlp_lstm.data.entities import allowed_pairs, find_entities
 from nlp_lstm.data.labels import Labels
@@ -23,6 +23,7 @@ from nlp_lstm.data.tokenizer import Tokenizer, check_texts
 from nlp_lstm.data.word_batches import EncodedSentences
 from nlp_lstm.data.word_splitter import Span, WordSplitter
 from nlp_lstm.errors import UserError
+from nlp_lstm.limits import CRF_TAGS, TAGGED_WORDS, limited
 from nlp_lstm.nn import CRF
 from nlp_lstm.tasks import tagging_exhibits
 from nlp_lstm.tasks.base import Record, State, Step, Task
@@ -45,6 +46,8 @@ class Vocabularies:
     tags: TagSet
 
     def encode(self, sentences: Sequence[TaggedSentence]) -> EncodedSentences:
+        for each in sentences:
+            TAGGED_WORDS.check(len(each.words), each.place(0))
         words, tags = [each.words for each in sentences], [self.tags.encode(each) for each in sentences]
         return EncodedSentences(words, self.tokenizer, self.characters, tags)
 
@@ -79,6 +82,7 @@ class Tagger(Task):
         self.network = TaggerNetwork(*sizes, settings, orthogonal)
         self.crf = None
         if settings.output == "crf" or (settings.output == "auto" and tags.scheme):
+            CRF_TAGS.check(len(tags.labels), "The training data")
             allowed = torch.tensor(allowed_pairs(tags.labels.names, tags.scheme)) if tags.scheme else None
             self.crf = CRF(len(tags.labels), allowed)
         self.selection = ("f1" if tags.scheme else "accuracy", "max")
@@ -120,7 +124,7 @@ class Tagger(Task):
 
     def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
         encoded = self.vocabularies.encode(self.file_format.read_files(files, encoding))
-        return EvaluationBuckets(encoded.lengths, encoded.collate, batch_size, Shard())
+        return EvaluationBuckets(encoded.lengths, encoded.collate, batch_size, Shard(), MOST_STEPS)
 
     def read_for_prediction(self, file: Path, encoding: str) -> Iterator[str | Sequence[str]]:
         return self.file_format.read_inputs(file, encoding)
@@ -133,7 +137,8 @@ class Tagger(Task):
 
     def predict(self, inputs: Iterable[str | Sequence[str]], batch_size: int) -> Iterator[Record]:
         """Each input is a text, or a list of words, whose offsets are then as if spaces joined them."""
-        return map_in_buckets(inputs, batch_size, lambda pool: list(map(self._split, pool)), self._tag)
+        split = limited(lambda pool: list(map(self._split, pool)), TAGGED_WORDS)
+        return map_in_buckets(inputs, batch_size, split, self._tag)
 
     def _split(self, text: str | Sequence[str]) -> SplitText:
         if not isinstance(text, list | tuple):

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from nlp_lstm.checks import check_choice, check_flag, check_integer
 from nlp_lstm.data.batch import EvaluationBatches, Shard, TrainingBatches
-from nlp_lstm.data.buckets import EvaluationBuckets, TrainingBuckets
+from nlp_lstm.data.buckets import MOST_STEPS, EvaluationBuckets, TrainingBuckets
 from nlp_lstm.data.conll import Column, TaggedSentence
 from nlp_lstm.data.download import download
 from nlp_lstm.data.hub import HubDataset
@@ -27,6 +27,7 @@ from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
 from nlp_lstm.data.word_batches import EncodedSentences
 from nlp_lstm.data.word_splitter import WordSplitter
 from nlp_lstm.errors import UserError
+from nlp_lstm.limits import TAGS, check_label_column
 from nlp_lstm.tasks.start import Start
 from nlp_lstm.tasks.tagging import CHARACTERS_FILE, Tagger, Vocabularies
 from nlp_lstm.tasks.tagging_network import TaggerSettings
@@ -113,7 +114,7 @@ class TaggingData:
         sentences = self._prepared.splits.get(split)
         if sentences is None:
             return None
-        return EvaluationBuckets(sentences.lengths, sentences.collate, self._batch_size, shard)
+        return EvaluationBuckets(sentences.lengths, sentences.collate, self._batch_size, shard, MOST_STEPS)
 
     @property
     def _batch_size(self) -> int:
@@ -162,6 +163,7 @@ class TaggingData:
     def _fit_tags(self, splits: Mapping[str, list[TaggedSentence]]) -> TagSet:
         everything = [sentence for sentences in splits.values() for sentence in sentences]
         seen = everything if self._allow_unseen_tags else splits["train"]
+        check_label_column((tag for each in seen for tag in each.tags), TAGS, seen[0].source)
         tags = TagSet.fit(seen, self._entities, self._start.fit_labels)
         rewritten = []
         for sentence in everything:

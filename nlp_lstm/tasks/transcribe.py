@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import PackedSequence, unpack_sequence
 
 from nlp_lstm.checks import check_flag
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
-from nlp_lstm.data.buckets import EvaluationBuckets
+from nlp_lstm.data.buckets import MOST_STEPS, EvaluationBuckets
 from nlp_lstm.data.pairs import decode_sentence, token_texts
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.data.transcripts import Transcripts, plain_transcript
@@ -24,7 +24,7 @@ from nlp_lstm.tasks.base import Record, State, Step
 from nlp_lstm.tasks.error_rates import character_edits, error_counts, error_rates
 from nlp_lstm.tasks.exhibits import MOST_EXAMPLES, MOST_TOKENS, Examples, Exhibit, HeatMap, Picture
 from nlp_lstm.tasks.frame_pictures import frames_map, packed_steps, step_extent, step_labels
-from nlp_lstm.tasks.frame_reader import MOST_EVALUATED_STEPS, FrameReader, ReadsFrames
+from nlp_lstm.tasks.frame_reader import FrameReader, ReadsFrames
 from nlp_lstm.tasks.inspection import gate_maps
 from nlp_lstm.tasks.saved import TOKENIZER_FILE
 from nlp_lstm.tasks.text_encoder import TextEncoder, TextEncoderSettings
@@ -173,6 +173,4 @@ class Transcriber(ReadsFrames):
 
 
 def cut_for_evaluation(split: Transcripts, batch_size: int, shard: Shard) -> EvaluationBatches:
-    return EvaluationBuckets(
-        split.split.steps.lengths, split.collate, batch_size, shard, MOST_EVALUATED_STEPS
-    )
+    return EvaluationBuckets(split.split.steps.lengths, split.collate, batch_size, shard, MOST_STEPS)
