@@ -11,6 +11,7 @@ import yaml
 from omegaconf import OmegaConf
 
 from nlp_lstm.cli.catalogue import Catalogue
+from nlp_lstm.cli.main import main as use
 from nlp_lstm.cli.overrides import compose, quoted
 from nlp_lstm.cli.overview import MAIN_SETTINGS
 from nlp_lstm.cli.train import main
@@ -193,6 +194,18 @@ def test_help_lists_all_that_conf_offers_without_importing_torch(module):
     words = set(shown.stdout.replace(",", " ").split())
     assert {path.stem for path in CONF.glob("*/*.yaml") if path.parent.name != "trainer"} <= words
     assert {*MAIN_SETTINGS, "examples:"} <= words and "-" not in words  # That stands for a missing summary.
+
+
+@pytest.mark.parametrize(("arguments", "code"), [([], 0), (["train", "task=lm"], 2)])
+def test_the_other_command_points_to_training(capsys, arguments, code):
+    with pytest.raises(SystemExit) as ended:
+        use(arguments)
+    assert ended.value.code == code and "nlp-lstm-train" in "".join(capsys.readouterr())
+
+
+def test_a_text_in_place_of_a_file_gets_the_command_that_was_meant(capsys):
+    assert use(["predict", str(ROOT / "tests/released/format_1/sentiment/run/model"), "a fine film"]) == 1
+    assert "echo TEXT |" in capsys.readouterr().err
 
 
 def test_the_settings_in_the_help_exist():

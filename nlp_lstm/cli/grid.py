@@ -45,7 +45,7 @@ def run_grid(arguments: Sequence[str], conf: Path | None) -> int:
         try:
             results.append(json.loads(job.folder.metrics.read_text()) if _run(job, conf) else None)
         except Interrupted as interruption:
-            print(training_run.how_to_resume(interruption, folder), file=sys.stderr)
+            print(training_run.how_to_resume(interruption, folder, job.config), file=sys.stderr)
             return interruption.exit_code
     print(harmless(f"{_table(jobs, results)}\n\nThe runs are in {folder}"))
     return int(None in results)

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import nlp_lstm
@@ -31,7 +32,11 @@ COMMAND --help lists a command's options. Models come from nlp-lstm-train, which
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = vars(_parser().parse_args(arguments))
+    typed = sys.argv[1:] if arguments is None else arguments
+    parser = _parser()
+    if typed and typed[0] in ("train", "tune"):
+        parser.error(f"that is a command of its own: nlp-lstm-{typed[0]}")
+    options = vars(parser.parse_args(typed or ["--help"]))
     command = options.pop("command")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Pipes and files get UTF-8 in any locale, and each result as soon as it is ready.
@@ -78,6 +83,8 @@ def _predict(model: "Model", file: str = "-", encoding: str = DEFAULT_ENCODING, 
         if sys.stdin.isatty():
             print("Type an input on each line. Ctrl-D ends.", file=sys.stderr)
             options["batch_size"] = 1  # Answer each line as it is typed.
+    elif " " in file and not Path(file).suffix and os.sep not in file and not os.path.lexists(file):
+        raise UserError(f"There is no file {file}. To give a text: echo TEXT | nlp-lstm predict MODEL")
     else:
         inputs = model.read_inputs(file, encoding=encoding, source_column=options.get("source_column"))
     for record in model.predict_lazily(inputs, **options):

@@ -33,7 +33,7 @@ def run(config: DictConfig, *, speaks: bool) -> int:
         outcome = train(config, speaks=speaks)
     except Interrupted as interruption:
         if interruption.saved_in is not None:
-            print(how_to_resume(interruption, interruption.saved_in), file=sys.stderr)
+            print(how_to_resume(interruption, interruption.saved_in, config), file=sys.stderr)
         return interruption.exit_code
     except Diverged:
         if speaks:
@@ -50,10 +50,11 @@ def train(config: DictConfig, *, speaks: bool = True, is_hopeless: Judge | None 
         return fit(build(config, "data"), settings["model"], run_settings(config), settings, is_hopeless)
 
 
-def how_to_resume(interruption: Interrupted, folder: Path) -> str:
-    return (
-        f"{interruption} To continue, repeat the command with: {shlex.quote(f'run_dir={folder}')} resume=true"
-    )
+def how_to_resume(interruption: Interrupted, folder: Path, config: DictConfig) -> str:
+    if config.resume:
+        return f"{interruption} To continue, repeat the command as it is: it has resume=true."
+    settings = shlex.join([f"run_dir={folder}", "resume=true"])
+    return f"{interruption} To continue, repeat the command with: {settings}"
 
 
 def grouping(config: DictConfig, folder: Path) -> list[str]:

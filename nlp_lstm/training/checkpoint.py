@@ -99,6 +99,11 @@ class Checkpoint:
         self, config: Mapping[str, Any], fingerprint: Mapping[str, str], weights: Mapping[str, Tensor]
     ) -> None:
         changed = self.changed_settings(config)
+        if "data" in changed:  # Its class, and with it nearly every setting.
+            raise UserError(
+                "Cannot resume, because the saved run is of another task. Repeat the whole command that "
+                "started it, with resume=true, or choose another run_dir."
+            )
         differences = [changed.pop(key) for key in _FIXED_SETTINGS if key in changed]
         differences += [f"the {name} changed" for name in differing_data(self.fingerprint, fingerprint)]
         reshaped = [

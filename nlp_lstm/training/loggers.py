@@ -118,7 +118,7 @@ class _Wandb:
             x_save_requirements=online,
         )
         # A run that is killed before its first checkpoint starts again, and is still the same run.
-        id_file = self._folder / "run-id"
+        id_file = self._folder / "id.txt"  # wandb takes any name that starts with run- for a run.
         if config["resume"] and id_file.exists():
             run_id = id_file.read_text() or run_id
         try:

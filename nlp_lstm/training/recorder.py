@@ -108,8 +108,8 @@ def _for_dashboards(record: Mapping[str, Any]) -> tuple[int, dict[str, float]]:
 
 
 def _dashboard_name(name: str) -> str:
-    """Details such as `val/f1/positive` can be hundreds, so they get a section of their own."""
-    return f"details/{name}" if name.count("/") > 1 else name
+    """Details such as `val/f1/positive` can be hundreds, so they get their own section, which sorts last."""
+    return f"zoom/{name}" if name.count("/") > 1 else name
 
 
 def _write(path: Path, content: bytes) -> None:

@@ -107,6 +107,12 @@ def test_another_run_is_refused_with_the_difference_named(train, tiny_corpus, tm
     assert before == {path: path.read_bytes() for path in before}
 
 
+def test_a_run_of_another_task_is_refused_in_one_line(train, train_command, capsys):
+    run = train("trainer.max_steps=1")
+    assert train_command("task=forecast", f"run_dir={run.path}", "resume=true") == 1
+    assert "of another task" in capsys.readouterr().err.splitlines()[-1]
+
+
 def test_the_same_data_under_another_name_is_accepted(train, tiny_corpus, tmp_path):
     train("trainer.max_steps=2")
     train(f"data.train={shutil.copy(tiny_corpus / 'train.txt', tmp_path)}", "resume=true")
