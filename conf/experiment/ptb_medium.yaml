@@ -5,21 +5,21 @@ defaults:
   - override /data: ptb
 
 data:
-  batch_size: 64
+  batch_size: 32
   bptt: 35
 
 model:
   embedding_size: 650
   hidden_size: 650
   num_layers: 2
-  dropout: 0.3
-  input_dropout: 0.5
-  output_dropout: 0.5
-  weight_dropout: 0.3
+  dropout: 0.25
+  input_dropout: 0.4
+  output_dropout: 0.4
+  weight_dropout: 0.2
   embedding_dropout: 0.1
 
 trainer:
-  max_epochs: 12
+  max_epochs: 10
 
 tuned:
-  adamw: {lr: 3.0e-3, weight_decay: 0.3}
+  adamw: {lr: 3.0e-3, weight_decay: 0.2}
