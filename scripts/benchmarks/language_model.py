@@ -1,18 +1,17 @@
 """A whole language-model training step at Penn Treebank's sizes, beside a stock `nn.LSTM` script."""
 
-import os
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.command import trained
-from benchmarks.timing import DTYPES, Bench, Table, Work
+from benchmarks import memory
+from benchmarks.command import in_new_process, trained
+from benchmarks.timing import DTYPES, Bench, Row, Table, Work
 from nlp_lstm.data.batch import Batch
 from nlp_lstm.tasks.base import State
 from nlp_lstm.tasks.lm import LanguageModel
@@ -26,38 +25,52 @@ VOCABULARY, BPTT, LAYERS, DROPOUT, CLIP = 10_000, 35, 2, 0.2, 1.0
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 31)}
 # Width and batch size.
 SIZES = {"cpu": [(200, 20), (200, 32), (650, 20)], "cuda": [(200, 20), (650, 20), (1500, 20), (650, 128)]}
+LARGE_VOCABULARY, LARGE_SIZES = 100_000, [(200, 20), (200, 64)]
 
 
-class StockTrainer(nn.Module):
-    """Tied `nn.LSTM` layers and fused AdamW in a bare loop, which never reads a value back from the device."""
+class StockModel(nn.Module):
+    """Tied `nn.LSTM` layers, which carry their state from call to call."""
 
-    def __init__(self, bench: Bench, width: int) -> None:
+    def __init__(self, width: int, vocabulary: int) -> None:
         super().__init__()
-        self.bench = bench
-        self.embedding = nn.Embedding(VOCABULARY, width)
+        self.embedding = nn.Embedding(vocabulary, width)
         nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
         self.lstm = nn.LSTM(width, width, LAYERS, dropout=DROPOUT)
-        self.bias = nn.Parameter(torch.zeros(VOCABULARY))
-        self.to(bench.device)
-        self.optimizer = torch.optim.AdamW(self.parameters(), 1e-3, fused=True)
+        self.dropout, self.bias = nn.Dropout(DROPOUT), nn.Parameter(torch.zeros(vocabulary))
         self.state: tuple[Tensor, ...] | None = None
 
-    def forward(self, inputs: Tensor, targets: Tensor) -> None:
-        self.optimizer.zero_grad()
-        with self.bench.autocast():
-            output, state = self.lstm(functional.dropout(self.embedding(inputs), DROPOUT), self.state)
-            logits = functional.linear(functional.dropout(output, DROPOUT), self.embedding.weight, self.bias)
-            loss = functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
-        loss.backward()
-        nn.utils.clip_grad_norm_(self.parameters(), CLIP)
-        self.optimizer.step()
+    def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        output, state = self.lstm(self.dropout(self.embedding(inputs)), self.state)
         self.state = tuple(part.detach() for part in state)
+        logits = functional.linear(self.dropout(output), self.embedding.weight, self.bias)
+        return functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
 
 
-def _ours(bench: Bench, width: int, inputs: Tensor, targets: Tensor, **options: object) -> Work:
+def _stock_trainer(bench: Bench, width: int, vocabulary: int) -> Callable[[Tensor], None]:
+    """Fused AdamW in a bare loop, which never reads a value back from the device."""
+    model = StockModel(width, vocabulary).to(bench.device)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
+
+    def train(window: Tensor) -> None:
+        optimizer.zero_grad()
+        with bench.autocast():
+            loss = model(window[:-1], window[1:])
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), CLIP)
+        optimizer.step()
+
+    return train
+
+
+def _stock(bench: Bench, width: int, vocabulary: int, window: Tensor) -> Work:
+    return partial(_stock_trainer(bench, width, vocabulary), window)
+
+
+def _ours(bench: Bench, width: int, vocabulary: int, window: Tensor, **options: object) -> Work:
+    inputs, targets = window[:-1], window[1:]
     settings = LanguageModelSettings(width, width, LAYERS, dropout=DROPOUT, **options)  # type: ignore[arg-type]
     # A step asks the tokenizer for nothing but its length.
-    task = LanguageModel(range(VOCABULARY), settings).to(bench.device)  # type: ignore[arg-type]
+    task = LanguageModel(range(vocabulary), settings).to(bench.device)  # type: ignore[arg-type]
     step = GraphedStep(TrainingStep(task, AdamW(1e-3), dtype=DTYPES[bench.precision], clip_norm=CLIP))
     tensors = {
         "inputs": inputs,
@@ -76,20 +89,15 @@ def _ours(bench: Bench, width: int, inputs: Tensor, targets: Tensor, **options: 
     return work
 
 
-def _row(bench: Bench, width: int, rows: int) -> dict[str, float]:
-    tokens = torch.randint(VOCABULARY, (BPTT + 1, rows), device=bench.device)
-    inputs, targets, stock = tokens[:-1], tokens[1:], StockTrainer(bench, width)
-    times = bench.race(
-        {
-            "Ours": _ours(bench, width, inputs, targets),
-            "Ours, layer norm": _ours(
-                bench, width, inputs, targets, layer_norm=True, recurrent_dropout=DROPOUT
-            ),
-            "Stock": lambda: stock(inputs, targets),
-        }
-    )
-    floor = bench.floor(6 * BPTT * rows * width * (8 * LAYERS * width + VOCABULARY))
-    return {"Floor": floor, **times, "x stock": times["Stock"] / times["Ours"]}
+def _row(bench: Bench, width: int, rows: int) -> Row:
+    work = width, VOCABULARY, torch.randint(VOCABULARY, (BPTT + 1, rows), device=bench.device)
+    shown = {"ours with layer norm": _ours(bench, *work, layer_norm=True, recurrent_dropout=DROPOUT)}
+    if bench.precision != "fp32":
+        shown["stock fp32"] = _stock(bench.in_fp32, *work)
+    flops = 6 * BPTT * rows * width * (8 * LAYERS * width + VOCABULARY)
+    row = bench.compare(_ours(bench, *work), {"torch.nn": _stock(bench, *work)}, flops, **shown)
+    del row["x ours with layer norm"], row["Best stock"]
+    return row
 
 
 def step(bench: Bench) -> None:
@@ -99,44 +107,59 @@ def step(bench: Bench) -> None:
     table.close()
 
 
-def _command_rate(bench: Bench, text: Path, rows: int, steps: int) -> float:
-    settings = ["experiment=ptb_small", f"data.train={text}", "data.val=none", f"data.batch_size={rows}"]
-    with trained(bench, *settings, f"trainer.max_steps={steps}") as (_, rate):
-        return rate
+def _peak(build: Callable[..., Work], bench: Bench, width: int, rows: int) -> tuple[float, float]:
+    """The process's peak in megabytes: beyond what it held after the steps of a tiny model, and in all."""
+    window = torch.randint(LARGE_VOCABULARY, (BPTT + 1, rows))
+    build(bench, width, 100, window % 100)()
+    before = memory.start_afresh()
+    work = build(bench, width, LARGE_VOCABULARY, window)
+    work()
+    # The second step is the first with the optimizer's state.
+    work()
+    return memory.megabytes("VmHWM") - before, memory.megabytes("VmHWM")
 
 
-def _stock_script(bench: Bench, text: Path, rows: int, steps: int, threads: int) -> float:
-    torch.set_num_threads(threads)
-    ids: dict[str, int] = {}
-    words = text.read_text().replace("\n", " <eos> ").split()
+def large_vocabulary(bench: Bench) -> None:
+    """Weights, gradients, the optimizer's state and idle buffers all count. The libraries do only "in all"."""
+    if bench.device.type != "cpu" or not memory.CAN_MEASURE:
+        return
+    table = Table(f"Peak memory of training with {LARGE_VOCABULARY:,} words, each in a new process (MB)")
+    for width, rows in LARGE_SIZES:
+        ours, stock = (in_new_process(_peak, build, bench, width, rows) for build in (_ours, _stock))
+        row = {"Ours": ours[0], "Stock": stock[0], "Share": ours[0] / stock[0]}
+        row |= {"Ours in all": ours[1], "Stock in all": stock[1], "Share in all": ours[1] / stock[1]}
+        table.add(f"{LAYERS} x {width}, batch {rows}", row)
+
+
+def read_streams(text: Path, rows: int, ids: dict[str, int]) -> Tensor:
+    """[T, rows]. New words are added to `ids`."""
+    words = text.read_text(encoding="utf-8").replace("\n", " <eos> ").split()
     tokens = torch.tensor([ids.setdefault(word, len(ids)) for word in words])
-    streams = tokens[: len(tokens) // rows * rows].view(rows, -1).T.contiguous().to(bench.device)
-    windows = streams.unfold(0, BPTT + 1, BPTT).transpose(1, 2)
-    stock = StockTrainer(bench, 200)
+    return tokens[: len(tokens) // rows * rows].view(rows, -1).T.contiguous()
+
+
+def _stock_rate(bench: Bench, text: Path, rows: int, steps: int) -> float:
+    windows = read_streams(text, rows, {}).to(bench.device).unfold(0, BPTT + 1, BPTT).transpose(1, 2)
+    train = _stock_trainer(bench, 200, VOCABULARY)
+    train(windows[-1])
     start = time.perf_counter()
     for number in range(steps):
-        window = windows[number % len(windows)]
-        stock(window[:-1], window[1:])
-    stock.bias.tolist()  # Waits for a GPU.
+        train(windows[number % len(windows)])
+    windows[0, 0].tolist()  # Waits for a GPU.
     return steps * rows * BPTT / (time.perf_counter() - start)
 
 
-def _stock_rate(bench: Bench, text: Path, rows: int, steps: int, environment: dict[str, str]) -> float:
-    """In a new process like ours, as its speed depends on what the allocator has been through."""
-    with patch.dict(os.environ, environment), ProcessPoolExecutor(1, get_context("spawn")) as process:
-        return process.submit(_stock_script, bench, text, rows, steps, torch.get_num_threads()).result()
-
-
 def training(bench: Bench, data: Path) -> None:
-    steps = 160 if bench.device.type == "cpu" else 2000
-    work = (bench, data / "ptb" / "train.txt", 32, steps)
+    text, rows = data / "ptb" / "train.txt", 32
+    # The stock script's first step is not timed, so fewer give its speed.
+    steps, stock_steps = (160, 50) if bench.device.type == "cpu" else (2000, 2000)
+    settings = ["experiment=ptb_small", f"data.train={text}", "data.val=none", f"data.batch_size={rows}"]
     table = Table(f"`experiment=ptb_small` through the command, {steps} steps (tokens/s)")
-    for number in (1, 2, 3):
-        ours = _command_rate(*work)
-        stocks = {
-            "Stock": _stock_rate(*work, {}),
-            "Stock, tuned malloc": _stock_rate(*work, KEEP_FREED_MEMORY),
-        }
-        ratios = {f"x {name.lower()}": ours / rate for name, rate in stocks.items()}
-        table.add(f"Round {number}", {"Ours": ours, **stocks, **ratios})
+    for number in (1, 2):
+        with trained(bench, *settings, f"trainer.max_steps={steps}") as run:
+            row = {"Ours": run.rate}
+        for name, environment in (("stock", {}), ("stock, tuned malloc", KEEP_FREED_MEMORY)):
+            rate = in_new_process(_stock_rate, bench, text, rows, stock_steps, environment=environment)
+            row |= {name.capitalize(): rate, f"x {name}": run.rate / rate}
+        table.add(f"Round {number}", row)
     table.close()

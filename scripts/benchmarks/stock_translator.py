@@ -2,54 +2,52 @@
 
 import math
 from copy import deepcopy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
+from benchmarks.stock_layers import StockRecurrent
+from benchmarks.stock_tasks import Encoded, StockTask, packed_batches
+from nlp_lstm.data.batch import Batch
+from nlp_lstm.data.pairs import decode_sentence, encode_sentences
 from nlp_lstm.tasks.seq2seq import Translator
+from nlp_lstm.tasks.seq2seq_metrics import overlap_counts
+from nlp_lstm.tasks.seq2seq_network import SPARE_TOKENS
 
 
-class StockTranslator(nn.Module):
-    """It has the weights of `ours`, and like it projects the source before the loop and the logits after it."""
+class StockTranslator(StockTask):
+    """Like ours, it projects the source before the loop and the logits after it."""
 
-    def __init__(self, ours: Translator) -> None:
-        super().__init__()
+    answer = "text"
+
+    def __init__(self, ours: Translator, way: str) -> None:
+        super().__init__(ours)
         network, settings = deepcopy(ours.network), ours.settings
         size, width, decoder = settings.embedding_size, settings.hidden_size, network.decoder
-        self.rate, self.smoothing, self.scale = (
-            settings.dropout,
-            settings.label_smoothing,
-            settings.embedding_scale,
-        )
+        self.smoothing, self.scale = settings.label_smoothing, settings.embedding_scale
+        self.tokenizers, self.length_ratio = ours.tokenizers, ours.length_ratio
+        self.beam_size = ours.search.beam_size
         self.source_table, self.target_table = network.encoder.embedding.weight, network.embedding.weight
-        self.encoder = nn.LSTM(size, width, bidirectional=True)
-        self.encoder.load_state_dict(network.encoder.recurrent.state_dict())
+        self.encoder = StockRecurrent(network.encoder.recurrent, way)
         self.cell = nn.LSTMCell(size + width, width)
         weights = decoder.recurrent.state_dict()
         self.cell.load_state_dict({name.removesuffix("_l0"): weights[name] for name in weights})
         assert decoder.key is not None
         self.bridge, self.key, self.value, self.own = decoder.bridge, decoder.key, decoder.value, decoder.own
         self.norm, self.bias = network.norm, network.output_bias
-        self.to(ours.device)
 
-    def _drop(self, values: Tensor) -> Tensor:
-        return functional.dropout(values, self.rate, self.training)
-
-    def _encode(self, source: PackedSequence) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+    def _encode(self, batch: Batch) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
         """Keys [B, H, S], values [B, S, H] and a mask to add [B, 1, S]; and the decoder's first state."""
-        vectors = self._drop(functional.embedding(source.data, self.source_table) * self.scale)
-        output, (last, _) = self.encoder(PackedSequence(vectors, *source[1:]))
-        rows = self._drop(output.data)
-        both = PackedSequence(torch.cat([self.key(rows), self.value(rows)], 1), *source[1:])
-        padded, lengths = pad_packed_sequence(both, batch_first=True)
-        keys, values = (half.contiguous() for half in padded.chunk(2, 2))
-        beyond = (torch.arange(padded.shape[1]) >= lengths[:, None, None]).to(
-            padded.device, non_blocking=True
+        packing = self.packing(batch, "source_sizes")
+        vectors = self.drop(functional.embedding(batch.tensors["source"], self.source_table) * self.scale)
+        rows = self.drop(self.encoder(vectors, packing))
+        keys, values = (
+            packing.pad(layer(rows)).transpose(0, 1).contiguous() for layer in (self.key, self.value)
         )
-        hidden, memory = self.bridge(torch.cat(list(last), 1)).tanh().chunk(2, 1)
-        mask = padded.new_zeros(beyond.shape).masked_fill_(beyond, -math.inf)
+        hidden, memory = self.bridge(packing.last_states(rows)).tanh().chunk(2, 1)
+        mask = torch.where(packing.real.T[:, None], 0, -math.inf).to(keys.dtype)
         return (keys.transpose(1, 2), values, mask), (torch.zeros_like(hidden), hidden, memory)
 
     def _step(
@@ -65,21 +63,51 @@ class StockTranslator(nn.Module):
             memory,
         )
 
-    def forward(self, source: PackedSequence, inputs: Tensor, real: Tensor, targets: Tensor) -> Tensor:
-        """The mean loss, for padded `inputs` [T, B] whose `real` places [N] have `targets` [N]."""
-        encoded, state = self._encode(source)
-        mask, outputs = self._drop(torch.ones_like(state[0])), []
-        for embedded in self._drop(functional.embedding(inputs, self.target_table) * self.scale).unbind():
+    def loss(self, batch: Batch) -> Tensor:
+        """The targets are padded in the order of the sources."""
+        packing, order = self.packing(batch, "target_sizes"), batch.tensors["source_rows"]
+        inputs = packing.pad(batch.tensors["inputs"])[:, order]
+        encoded, state = self._encode(batch)
+        mask, outputs = self.drop(torch.ones_like(state[0])), []
+        for embedded in self.drop(functional.embedding(inputs, self.target_table) * self.scale).unbind():
             state = self._step(embedded, (state[0] * mask, *state[1:]), encoded)
             outputs.append(state[0])
-        features = self._drop(self.norm(torch.cat(outputs).index_select(0, real)))
-        logits = functional.linear(features, self.target_table, self.bias)
-        return functional.cross_entropy(logits, targets, label_smoothing=self.smoothing * self.training)
+        step, row = packing.places // len(order), packing.places % len(order)
+        real = torch.cat(outputs).index_select(0, step * len(order) + order.argsort()[row])
+        logits = functional.linear(self.drop(self.norm(real)), self.target_table, self.bias)
+        smoothing = self.smoothing * self.training
+        return functional.cross_entropy(
+            logits, batch.tensors["targets"], reduction="sum", label_smoothing=smoothing
+        )
 
-    @torch.inference_mode()
-    def search(self, source: PackedSequence, end: int, limits: Tensor, beam: int) -> list[list[int]]:
+    def score(self, batch: Batch) -> tuple[Tensor, Any]:
+        return self.loss(batch), batch.texts and overlap_counts(self.answers(batch), batch.texts)
+
+    def flops(self, batch: Batch) -> int:
+        by_source, by_target = (
+            sum(2 * weight.numel() for weight in weights)
+            for weights in (
+                (self.key.weight, self.value.weight),
+                (self.cell.weight_ih, self.cell.weight_hh, self.own.weight, self.target_table),
+            )
+        )
+        sources, targets = len(batch.tensors["source"]), len(batch.tensors.get("targets", ()))
+        return (self.encoder.flops + by_source) * sources + by_target * targets
+
+    def encode(self, inputs: list[Any]) -> Encoded:
+        return packed_batches(encode_sentences(self.tokenizers.source, inputs), "source", "source_sizes")
+
+    def answers(self, batch: Batch) -> list[Any]:
+        target = self.tokenizers.target
+        limits = (self.packing(batch, "source_sizes").lengths * self.length_ratio + SPARE_TOKENS).long()
+        return [
+            decode_sentence(target, ids)
+            for ids in self._search(batch, target.line_end, limits, self.beam_size)
+        ]
+
+    def _search(self, batch: Batch, end: int, limits: Tensor, beam: int) -> list[list[int]]:
         """Each sentence's best tokens, by the same rules as ours. A sentence leaves the batch when it is done."""
-        encoded, state = self._encode(source)
+        encoded, state = self._encode(batch)
         device, vocabulary = limits.device, len(self.bias)
         sentences, room = torch.arange(len(limits), device=device), torch.full_like(limits, beam)
         history, scores = (

@@ -3,8 +3,7 @@
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,9 @@ from torch.nn import functional
 
 import nlp_lstm
 from benchmarks.command import ROOT, trained
-from benchmarks.timing import Bench, Table
+from benchmarks.generated import Sample, Setup, scratch
+from benchmarks.timing import Bench, Table, Work, without_onednn
+from nlp_lstm import model_folder
 from nlp_lstm.data.labelled_sources import Columns, LabelledFiles
 from nlp_lstm.data.text_files import DEFAULT_ENCODING
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
@@ -27,7 +28,17 @@ from nlp_lstm.tasks.lm_network import LanguageModelSettings, Reader
 # Layers, width and vocabulary.
 SIZES = ((1, 256, 65), (2, 200, 65), (2, 650, 65), (1, 256, 8000), (2, 200, 10_000), (2, 650, 10_000))
 TOKENS, TEMPERATURE = 200, 0.8
-TASKS = ("lm", "sentiment", "tagging", "seq2seq")
+# The steps that each task's start reads, and the least that a stock script could do in its place.
+STARTS = {
+    "lm": 20,
+    "sentiment": 20,
+    "tagging": 20,
+    "seq2seq": 10,
+    "forecast": 96,
+    "frames": 50,
+    "transcribe": 50,
+}
+STOCK_START = "import torch; torch.inference_mode()(torch.nn.LSTM(64, 64))(torch.zeros(20, 64))"
 # The rows of a batch for an export, and how many batches are timed.
 BATCH_SIZES, TIMED_BATCHES = (1, 32), 8
 
@@ -48,69 +59,69 @@ class StockSampler(nn.Module):
         self.bias.data[ours.tokenizer.unknown] = -1e4
 
     @torch.inference_mode()
-    def forward(self, onednn: bool, greedy: bool = False) -> list[int]:
+    def forward(self, greedy: bool = False) -> list[int]:
         token, state, drawn = self.first, None, []
-        with torch.backends.mkldnn.flags(enabled=onednn, allow_tf32=None):
-            for _ in range(TOKENS):
-                output, state = self.lstm(functional.embedding(token, self.table), state)
-                logits = functional.linear(self.norm(output[0]), self.weight, self.bias)
-                token = logits.argmax(1, True) if greedy else (logits / TEMPERATURE).softmax(1).multinomial(1)
-                drawn.append(token)
+        for _ in range(TOKENS):
+            output, state = self.lstm(functional.embedding(token, self.table), state)
+            logits = functional.linear(self.norm(output[0]), self.weight, self.bias)
+            token = logits.argmax(1, True) if greedy else (logits / TEMPERATURE).softmax(1).multinomial(1)
+            drawn.append(token)
         return torch.cat(drawn).flatten().tolist()
 
 
-def generation(bench: Bench) -> None:
-    table = Table(f"Generating {TOKENS} tokens at batch 1, in fp32 (tokens a second)")
+def generation(bench: Bench) -> Table:
+    table = Table(f"Generating {TOKENS} tokens at batch 1, always in fp32 (ms)")
     for layers, width, vocabulary in SIZES:
         words = " ".join(map(str, range(vocabulary - 2)))
         tokenizer = Tokenizer.fit(TokenizerSettings("whitespace"), [words])
         settings = LanguageModelSettings(width, width, layers)
         ours = LanguageModel(tokenizer, settings, orthogonal=False).to(bench.device).eval()
         stock = StockSampler(ours).eval()
-        if ours.generate("", TOKENS, Sampling(0))[:50] != tokenizer.decode(stock(False, greedy=True))[:50]:
+        if ours.generate("", TOKENS, Sampling(0))[:50] != tokenizer.decode(stock(greedy=True))[:50]:
             raise AssertionError("The two models differ.")
-        # oneDNN lays out the weights again at every call, so the stock loop is also tried without it.
-        stocks = {"Stock": partial(stock, True), "Stock, no oneDNN": partial(stock, False)}
-        times = bench.race({"Ours": partial(ours.generate, "", TOKENS, Sampling(TEMPERATURE)), **stocks})
-        rates = {name: 1e3 * TOKENS / milliseconds for name, milliseconds in times.items()}
-        ratio = rates["Ours"] / max(rates[name] for name in stocks)
-        table.add(f"{layers} x {width}, {vocabulary:,} words", {**rates, "x the faster stock": ratio})
-    table.close()
-
-
-def start(bench: Bench) -> None:
-    """On each task's default model, with the kernels that its training left on disk."""
-    with ExitStack() as stack:
-        runs = {task: trained(bench, f"task={task}", "trainer.max_steps=3", "logger=none") for task in TASKS}
-        time_starts(bench, {task: stack.enter_context(run)[0] for task, run in runs.items()})
-
-
-def time_starts(bench: Bench, models: Mapping[str, Path]) -> None:
-    def python(*arguments: object) -> Callable[[], object]:
-        command = [sys.executable, *map(str, arguments)]
-        return partial(
-            subprocess.run, command, input=b"a fine film", capture_output=True, check=True, cwd=ROOT
-        )
-
-    command = ("-m", "nlp_lstm.cli.main")
-    script = "import sys, nlp_lstm; nlp_lstm.load(*sys.argv[1:]).predict(['a fine film'])"
-    contenders = {"`import torch`": python("-c", "import torch"), "`--help`": python(*command, "--help")}
-    for task, model in models.items():
-        contenders[f"`predict`, {task}"] = python(*command, "predict", model, "--device", bench.device)
-        contenders[f"From Python, {task}"] = python("-c", script, model, bench.device)
-    table, times = Table("From the start of a process to its end (seconds)"), bench.race(contenders)
-    for name, milliseconds in times.items():
+        flops = 2 * TOKENS * width * (8 * layers * width + vocabulary)
+        stocks: dict[str, Work] = {"torch.nn": stock, "torch.nn, no oneDNN": without_onednn(stock)}
+        row = bench.in_fp32.compare(partial(ours.generate, "", TOKENS, Sampling(TEMPERATURE)), stocks, flops)
         table.add(
-            name, {"Time": milliseconds / 1e3, "Past torch": (milliseconds - times["`import torch`"]) / 1e3}
+            f"{layers} x {width}, {vocabulary:,} words", row | {"Our tokens/s": 1e3 * TOKENS / row["Ours"]}
         )
+    return table.close()
+
+
+def _python(*arguments: object) -> Work:
+    return partial(
+        subprocess.run, [sys.executable, *map(str, arguments)], capture_output=True, check=True, cwd=ROOT
+    )
+
+
+def start(bench: Bench) -> Table:
+    """`predict` on one input with each task's default model. The first, untimed run leaves the kernels on disk."""
+    command, contenders = ("-m", "nlp_lstm.cli.main"), {}
+    with scratch() as folder:
+        for task, steps in STARTS.items():
+            sample, model = Sample(task, steps, 1000), folder / f"{task}-model"
+            files, _ = sample.write(folder / f"{task}-train", 128)
+            model_folder.save(Setup(*sample.settings(files)).model(), model)
+            (file, *_), _ = sample.write(folder / f"{task}-input", 1)
+            contenders[task] = _python(*command, "predict", model, file, "--device", bench.device)
+        times = bench.race({**contenders, "Stock": _python("-c", STOCK_START)})
+    table = Table("From the start of a process to its end, beside one that only calls an `nn.LSTM` (ms)")
+    for task in STARTS:
+        row = {"Ours": times[task], "Stock": times["Stock"], "x stock": times["Stock"] / times[task]}
+        table.add(f"`predict`, {task}", row)
+    return table.close()
 
 
 def exports(bench: Bench, data: Path) -> None:
-    """The default classifier on SST-2, and one epoch of `ptb_small`."""
+    """The default classifier on SST-2, and `ptb_small` after a few hundred steps."""
     sst2 = ("task=sentiment", *(f"data.{split}={data}/sst2/{split}.tsv" for split in ("train", "val")))
     ptb = ("experiment=ptb_small", *(f"data.{split}={data}/ptb/{split}.txt" for split in ("train", "val")))
-    with trained(bench, *sst2) as (classifier, _), trained(bench, *ptb, "trainer.max_epochs=1") as (lm, _):
-        compare_exports(bench, data, classifier, lm)
+    quiet = ("logger=none", "logger.plots=false")
+    with (
+        trained(bench, *sst2, *quiet) as classifier,
+        trained(bench, *ptb, *quiet, "trainer.max_steps=250") as lm,
+    ):
+        compare_exports(bench, data, classifier.model, lm.model)
 
 
 def compare_exports(bench: Bench, data: Path, classifier: Path, lm: Path) -> None:
