@@ -1,7 +1,6 @@
 """What `conf/` offers, read from its files alone, so that help needs neither torch nor Hydra."""
 
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 
 import yaml
@@ -10,6 +9,9 @@ from nlp_lstm.errors import UserError
 
 # In a preset's file: the tasks that can read it, its own first. It is not a setting.
 SUITS = "suits"
+# A wheel holds the folder inside the package, and a checkout beside it.
+_PACKAGE = Path(__file__).resolve().parents[1]
+_OWN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.with_name("conf")
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,10 @@ class Entry:
 
 
 class Catalogue:
-    """`conf` is the folder of a checkout; without it the installed configuration is used."""
+    """Of the folder `conf`, or without it of the one that came with the package."""
 
     def __init__(self, conf: Path | None) -> None:
-        self.folder = Path(str(files("nlp_lstm.conf"))) if conf is None else conf
+        self.folder = conf or _OWN
         if not (self.folder / "train.yaml").is_file():
             raise UserError(f"There is no train.yaml in {self.folder}.")
 

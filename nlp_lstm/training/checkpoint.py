@@ -99,7 +99,8 @@ class Checkpoint:
         self, config: Mapping[str, Any], fingerprint: Mapping[str, str], weights: Mapping[str, Tensor]
     ) -> None:
         changed = self.changed_settings(config)
-        if "data" in changed:  # Its class, and with it nearly every setting.
+        # Then nearly every setting differs, and a list would not help. `data` alone may be a renamed class.
+        if "data" in changed and self.weights.keys() != weights.keys():
             raise UserError(
                 "Cannot resume, because the saved run is of another task. Repeat the whole command that "
                 "started it, with resume=true, or choose another run_dir."
