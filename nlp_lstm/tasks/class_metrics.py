@@ -15,7 +15,8 @@ _MOST_DRAWN = 40
 def sparse_confusion(true: Tensor, predicted: Tensor, classes: int) -> Tensor:
     """Counts [true, predicted], at a cost that does not grow with the square of the classes."""
     cells, shape = torch.stack([true, predicted]), (classes, classes)
-    return torch.sparse_coo_tensor(cells, torch.ones_like(true), shape, check_invariants=False)
+    with torch.sparse.check_sparse_tensor_invariants(False):  # torch 2.11 warns despite the keyword for it.
+        return torch.sparse_coo_tensor(cells, torch.ones_like(true), shape)
 
 
 def confusion_matrix(true: Tensor, predicted: Tensor, classes: int) -> Tensor:

@@ -138,7 +138,9 @@ class Graph:
             for each in inputs
         ]
         results = [self._new(kind) for _ in range(outputs)]
-        self._nodes.append(helper.make_node(kind, names, [each.name for each in results], **attributes))
+        made = [each.name for each in results]
+        # Older ONNX Runtimes name the nodes that they fuse after these, and refuse two of one name.
+        self._nodes.append(helper.make_node(kind, names, made, made[0], **attributes))
         return results
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
