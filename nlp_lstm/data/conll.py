@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, groupby, islice, tee
 from pathlib import Path
 
-from nlp_lstm.data.text_files import read_text, split_lines
+from nlp_lstm.data.text_files import format_suffix, read_text, split_lines
 from nlp_lstm.errors import UserError
 
 Column = str | int | None
@@ -14,8 +14,10 @@ Column = str | int | None
 _CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 # Multi-word ranges (3-4) and empty nodes (3.1) are not words of the sentence.
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")
+# A spreadsheet saves the token " as """" when it separates by tabs.
+_DOUBLED_QUOTES = re.compile(r'"([^"]*+(?:""[^"]*+)++)"')
 _HEADER_NAMES = {"token", "tokens", "word", "words"}
-_DOCUMENT_START = "-DOCSTART-"
+DOCUMENT_START = "-DOCSTART-"
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,13 @@ class TaggedSentence:
     # For messages: the file or row, and each word's line if it has one of its own.
     source: str
     lines: Sequence[int] = ()
+    # In a treebank, tags that differ only in case are different tags, such as the Czech Vs and VS.
+    keeps_case: bool = False
+    # What `lines` counts: the rows of a worksheet, for example.
+    unit: str = "line"
 
     def place(self, word: int) -> str:
-        return f"{self.source}, line {self.lines[word]}" if self.lines else self.source
+        return f"{self.source}, {self.unit} {self.lines[word]}" if self.lines else self.source
 
 
 def read_conll(
@@ -77,7 +83,7 @@ def read_conll(
                 )
         if rows:
             words, tags = ([fields[column] for _, fields in rows] for column in (word, tag))
-            yield TaggedSentence(words, tags, str(path), [line for line, _ in rows])
+            yield TaggedSentence(words, tags, str(path), [line for line, _ in rows], conllu)
 
 
 def _read_blocks(path: Path, encoding: str) -> Iterator[list[tuple[int, list[str]]]]:
@@ -90,7 +96,12 @@ def _read_blocks(path: Path, encoding: str) -> Iterator[list[tuple[int, list[str
     def split(text: str) -> list[str]:
         # Only ASCII spaces separate, as a token may hold a no-break space.
         if tabbed and "\t" in text:
-            return [field.strip(" ") for field in text.rstrip("\t ").split("\t")]
+            fields = [field.strip(" ") for field in text.rstrip("\t ").split("\t")]
+            return (
+                list(map(_unquoted, fields))
+                if '""' in text and format_suffix(path) in (".tsv", ".txt")
+                else fields
+            )
         return re.split(r"[ \t]+", text.strip("\t "))
 
     def is_comment(text: str) -> bool:
@@ -109,8 +120,12 @@ def _read_blocks(path: Path, encoding: str) -> Iterator[list[tuple[int, list[str
             yield block
 
 
+def _unquoted(field: str) -> str:
+    return quoted[1].replace('""', '"') if (quoted := _DOUBLED_QUOTES.fullmatch(field)) else field
+
+
 def _is_break(text: str) -> bool:
-    return not text.strip() or text.startswith(_DOCUMENT_START)
+    return not text.strip() or text.startswith(DOCUMENT_START)
 
 
 def _is_unique_tag(tag: str, path: Path, encoding: str) -> bool:

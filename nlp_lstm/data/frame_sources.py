@@ -14,8 +14,8 @@ from nlp_lstm.data.frame_format import Clip, names_frames
 from nlp_lstm.data.frame_tables import FrameColumns, listed_path, read_clips
 from nlp_lstm.data.generated_frames import generate_speech, generate_strokes
 from nlp_lstm.data.origin import Origin
-from nlp_lstm.data.tables import SUFFIXES, is_table
-from nlp_lstm.data.text_files import find_files, read_text, split_lines
+from nlp_lstm.data.tables import SUFFIXES, holds_table, tables_among
+from nlp_lstm.data.text_files import find_files, format_suffix, read_text, split_lines, typed_path
 from nlp_lstm.data.text_sources import Paths, path_names
 from nlp_lstm.errors import UserError
 
@@ -43,9 +43,11 @@ class FrameFiles:
         self._tables: list[Path] = []
         self._filed: list[Clip] = []
         for name in self._names:
-            root, files = Path(name).expanduser(), find_files([name])
-            tables = [file for file in files if is_table(file) or file == root]
+            root, files = typed_path(name), find_files([name])
+            tables = [root] if files == [root] else tables_among(files)
             filed = [file for file in files if names_frames(file.name) and root in file.parent.parents]
+            if filed and all(format_suffix(file) == ".json" for file in tables):
+                tables = []  # They describe the files.
             if not tables and not filed:
                 raise UserError(
                     f"{root} holds neither tables ({', '.join(SUFFIXES)}) nor a folder of .npy or audio files "
@@ -62,7 +64,8 @@ class FrameFiles:
     def identity(self, columns: FrameColumns) -> object:
         clips = list(self._filed)
         for file in self._tables:
-            if (table := read_clips(file, self._encoding, columns)).columns.path is not None:
+            table = read_clips(file, self._encoding, columns, tell=lambda _: None)  # `read` tells.
+            if table.columns.path is not None:
                 clips += table.clips
         # A missing file is reported when it is read, with the line that names it.
         paths = [clip.source for clip in clips if isinstance(clip.source, Path)]
@@ -114,14 +117,13 @@ def frame_sources(origin: Origin, encoding: str) -> dict[str, FrameSource]:
     return sources
 
 
-def read_frame_inputs(file: Path, encoding: str, columns: FrameColumns) -> Iterator[Clip | Path]:
-    """The sequences of a table, the file itself, or the files that its lines name."""
-    if is_table(file):
-        yield from read_clips(file, encoding, columns, with_targets=False).clips
-    elif names_frames(file.name):
+def read_frame_inputs(file: Path, encoding: str, columns: FrameColumns) -> Iterator[Clip | Path | str]:
+    """The sequences of a table, the file itself, or the files that its lines name. An empty row gives ""."""
+    if names_frames(file.name):
         yield file
+    elif holds_table(file, encoding, columns.names):
+        clips = read_clips(file, encoding, columns, with_targets=False).clips
+        yield from (clip if clip.name else "" for clip in clips)
     else:
-        for number, line in enumerate(split_lines(read_text(file, encoding)), 1):
-            if not line.strip():
-                raise UserError(f"{file}, line {number} is blank, where the path of a file is expected.")
-            yield Clip(listed_path(file.parent, line), "", f"{file}, line {number}", line)
+        for number, line in enumerate(map(str.strip, split_lines(read_text(file, encoding))), 1):
+            yield line and Clip(listed_path(file.parent, line), "", f"{file}, line {number}", line)

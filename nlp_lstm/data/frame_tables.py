@@ -1,20 +1,20 @@
 """Tables of sequences: a manifest has a row for each file, and a long table a row for each frame."""
 
-import math
-from array import array
+import logging
+import os
+import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
-from itertools import chain, islice
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-
-from nlp_lstm.data.frame_format import SUFFIXES, Clip, names_frames
-from nlp_lstm.data.tables import Row, Table, read_table
-from nlp_lstm.data.text_files import read_text, split_blocks
+from nlp_lstm.data.frame_format import Clip, names_frames
+from nlp_lstm.data.long_tables import LongTable
+from nlp_lstm.data.table_layout import is_unnamed
+from nlp_lstm.data.tables import Table, Tell, holds_table, read_table
 from nlp_lstm.errors import UserError
+
+_log = logging.getLogger(__name__)
 
 _TEXTS = ("text", "transcript", "transcription", "sentence", "caption", "target", "label")
 _USUAL = {
@@ -23,13 +23,11 @@ _USUAL = {
         *("audio_path", "audio_filepath", "wav", "video", "source", "src", "input"),
     ),
     "id": ("sequence_id", "sequence", "seq_id", "series_id", "id"),
-    "time": ("time", "timestamp", "time_step", "timestep", "step", "frame", "t"),
+    "time": ("time", "timestamp", "time_step", "timestep", "step", "frame", "t", "datetime", "date"),
     "label": ("label", "class", "activity", "category", "target", "text"),
     "text": _TEXTS,
     "target": _TEXTS,
 }
-# A column holds paths if so many of its first values look like them.
-_ROWS_LOOKED_AT = 20
 
 
 @dataclass(frozen=True)
@@ -50,18 +48,23 @@ class FrameColumns:
         path, sequence = (source, None) if self.id is None else (None, source)
         return type(self)(self.role, target, path, sequence, None, self.features, self)
 
-    def find(self, table: Table, kind: str) -> str:
+    @property
+    def names(self) -> list[str]:
+        """All that may be looked for."""
+        kinds = ("target", "path", "id", "time")
+        chosen = filter(None, (getattr(self, kind) for kind in kinds))
+        return [*chosen, *(self.features or ()), *(name for kind in kinds for name in self._usual(kind))]
+
+    def find(self, table: Table, kind: str, unnamed: str | None = None) -> str:
         role = self.role if kind == "target" else kind
         if self.trained is not None:
             setting = f"--{role if kind == 'target' else 'source'}-column"
         else:
             setting = f"data.{'source' if (kind, self.role) == ('path', 'target') else role}_column"
-        return table.column(getattr(self, kind), self._usual(kind), setting)
+        return table.column(getattr(self, kind), self._usual(kind), setting, unnamed)
 
     def find_if_any(self, table: Table, kind: str) -> str | None:
-        present = {column.strip().casefold() for column in table.columns}
-        wanted = getattr(self, kind) is not None or present & {name.casefold() for name in self._usual(kind)}
-        return self.find(table, kind) if wanted else None
+        return table.find(self._usual(kind)) if getattr(self, kind) is None else self.find(table, kind)
 
     def _usual(self, kind: str) -> list[str]:
         trained = getattr(self.trained, kind, None)
@@ -78,9 +81,15 @@ class ClipTable:
     clips: Iterator[Clip]
 
 
-def read_clips(file: Path, encoding: str, columns: FrameColumns, with_targets: bool = True) -> ClipTable:
-    table, paths = _with_path_columns(read_table(file, encoding))
-    target = columns.find(table, "target") if with_targets else columns.find_if_any(table, "target")
+def read_clips(
+    file: Path, encoding: str, columns: FrameColumns, with_targets: bool = True, tell: Tell = _log.warning
+) -> ClipTable:
+    """Without targets it is read for prediction, and an empty row of a manifest gives a clip with no name."""
+    table = read_table(file, encoding, columns.names, tell)
+    paths = _path_columns(table)
+    others = [name for name in table.columns if name not in paths]
+    unnamed = others[0] if paths and len(others) == 1 else None
+    target = columns.find(table, "target", unnamed) if with_targets else columns.find_if_any(table, "target")
     path = _find_path(table, columns, paths)
     if path is not None:
         if with_targets and path == target:
@@ -97,8 +106,9 @@ def read_clips(file: Path, encoding: str, columns: FrameColumns, with_targets: b
     ):
         time = None  # Such as `t` for a temperature.
     if columns.features is None:
-        # A column with no name is the row number that pandas writes.
-        features = [name for name in table.columns if name.strip() and name not in (sequence, time, target)]
+        features = [
+            name for name in table.columns if not is_unnamed(name) and name not in (sequence, time, target)
+        ]
     else:
         features = list(columns.features)
     setting = "data.feature_columns" + (" when training" if columns.trained else "")
@@ -106,7 +116,8 @@ def read_clips(file: Path, encoding: str, columns: FrameColumns, with_targets: b
     if not features or {sequence, target} & {*features}:
         raise UserError(f"{table.name} needs columns of features beside the id and the {columns.role}.")
     found = FrameColumns(columns.role, target, None, sequence, time, features)
-    return ClipTable(found, _long_clips(table, found if with_targets else replace(found, target=None)))
+    long = LongTable(table, sequence, time, features, target if with_targets else None, columns.role)
+    return ClipTable(found, long.clips())
 
 
 def _find_path(table: Table, columns: FrameColumns, paths: list[str]) -> str | None:
@@ -129,95 +140,36 @@ def _find_path(table: Table, columns: FrameColumns, paths: list[str]) -> str | N
 
 
 def lists_frames(file: Path, encoding: str, source: str | None) -> bool:
-    """Whether the `source` column, or else one with a usual name, holds paths of .npy or audio files."""
-    if ".parquet" not in file.name.lower():  # Opening a TSV file as a table reads all of it.
-        start = next(split_blocks(read_text(file, encoding)), "").lower()
-        if not any(suffix in start for suffix in SUFFIXES):
-            return False
-    wanted = _USUAL["path"] if source is None else [source.casefold()]
-    return any(
-        name.strip().casefold() in wanted for name in _with_path_columns(read_table(file, encoding))[1]
-    )
+    """Whether the `source` column, or else one with a usual name or with none, holds paths of .npy or audio files."""
+    names = FrameColumns("target", path=source).names
+    if not holds_table(file, encoding, names):
+        return False
+    table = read_table(file, encoding, names, lambda _: None)
+    paths = replace(table, columns=_path_columns(table))
+    if source is None and not table.has_header:
+        return bool(paths.columns)
+    return paths.find(_USUAL["path"] if source is None else [source]) is not None
 
 
-def _with_path_columns(table: Table) -> tuple[Table, list[str]]:
-    """The table without its wholly empty rows, and the columns that look like paths."""
-    rows = (row for row in table.rows if any(row.values.values()))
-    first = list(islice(rows, _ROWS_LOOKED_AT))
-    values = {name: [row.values[name] for row in first if row.values.get(name)] for name in table.columns}
-    paths = [name for name, given in values.items() if given and all(map(names_frames, given))]
-    return replace(table, rows=chain(first, rows)), paths
+def _path_columns(table: Table) -> list[str]:
+    """Those whose first values all look like paths."""
+    head = [row for row in table.head if not table.is_header(row)]
+    values = {name: [row.values[name] for row in head if row.values.get(name)] for name in table.columns}
+    return [name for name, given in values.items() if given and all(map(names_frames, given))]
 
 
 def _manifest_clips(table: Table, folder: Path, path: str, target: str | None) -> Iterator[Clip]:
-    for row in table.rows:
-        name = _required(row, path)
-        yield Clip(listed_path(folder, name), _target(row, target), row.place, name)
+    for row in table.rows if target is None else table.data_rows():
+        name = "" if row.is_empty or table.is_header(row) else row.required(path)
+        text = "" if target is None else (row.text(target) or "").strip()
+        yield Clip(listed_path(folder, name), text, row.place, name)
 
 
 def listed_path(folder: Path, name: str) -> Path:
-    return Path.home() / name[2:] if name.startswith("~/") else folder / name
-
-
-@dataclass
-class _Sequence:
-    target: str
-    place: str
-    values: array = field(default_factory=lambda: array("d"))
-    times: array = field(default_factory=lambda: array("d"))
-
-
-def _long_clips(table: Table, columns: FrameColumns) -> Iterator[Clip]:
-    """In the order of their first rows. Frames go by their time, and otherwise stay as they are in the file."""
-    assert columns.id is not None and columns.features is not None
-    sequences: dict[str, _Sequence] = {}
-    for row in table.rows:
-        name, target = _required(row, columns.id), _target(row, columns.target)
-        sequence = sequences.get(name) or sequences.setdefault(name, _Sequence(target, row.place))
-        if target and sequence.target and target != sequence.target:
-            raise UserError(
-                f"{row.place}: the sequence {name!r} has the {columns.role} {target!r} here, and "
-                f"{sequence.target!r} before. Give each sequence an id of its own."
-            )
-        sequence.target = sequence.target or target
-        sequence.values.extend(_number(row, column) for column in columns.features)
-        sequence.times.append(0 if columns.time is None else _time(row, columns.time))
-    for name, sequence in sequences.items():
-        frames = np.reshape(sequence.values, (len(sequence.times), -1))
-        yield Clip(frames[np.argsort(sequence.times, kind="stable")], sequence.target, sequence.place, name)
-
-
-def _target(row: Row, column: str | None) -> str:
-    return "" if column is None else (row.text(column) or "").strip()
-
-
-def _required(row: Row, column: str) -> str:
-    if not (value := (row.text(column) or "").strip()):
-        raise UserError(f"{row.place}: this row has nothing in {column!r}. Fill it in, or remove the row.")
-    return value
-
-
-def _as_number(text: str) -> float | None:
-    try:
-        return number if math.isfinite(number := float(text)) else None
-    except ValueError:
-        return None
-
-
-def _number(row: Row, column: str) -> float:
-    if (number := _as_number(text := _required(row, column))) is None:
-        raise UserError(
-            f"{row.place}: {column!r} holds {text!r}, which is not a finite number. If that column is no "
-            "feature, train with data.feature_columns to list those that are."
-        )
-    return number
-
-
-def _time(row: Row, column: str) -> float:
-    if (number := _as_number(text := _required(row, column))) is not None:
-        return number
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError as error:
-        raise UserError(f"{row.place}: the time {text!r} in {column!r} is no number or ISO date.") from error
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    """A list from another system may have backslashes, or accents in the other Unicode form."""
+    forward = name.replace("\\", "/")
+    spellings = dict.fromkeys(
+        [name, forward, *(unicodedata.normalize(form, forward) for form in ("NFC", "NFD"))]
+    )
+    paths = [Path.home() / each[2:] if each.startswith("~/") else folder / each for each in spellings]
+    return next(filter(os.path.exists, paths), paths[0]) if paths[1:] else paths[0]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nlp_lstm.data.cache import cached_folder, file_digest
-from nlp_lstm.data.text_files import find_files
+from nlp_lstm.data.text_files import find_files, typed_path
 from nlp_lstm.errors import UserError
 
 _SPLIT_NAMES = {"train": ("train",), "val": ("validation", "valid", "val", "dev"), "test": ("test",)}
@@ -22,7 +22,7 @@ class HubDataset:
 
     def identity(self) -> object:
         """What a cache is keyed by, found without the network: the id, or a local folder's content."""
-        folder = Path(self.name).expanduser()
+        folder = typed_path(self.name)
         content = [file_digest(file) for file in find_files([folder])] if folder.is_dir() else None
         return [self.name, self.config, content]
 
@@ -37,7 +37,7 @@ class HubDataset:
     def _splits(self) -> Any:
         import datasets  # Slow to import, and not needed once the data is cached.
 
-        name = str(Path(self.name).expanduser()) if self.name.startswith("~") else self.name
+        name = str(typed_path(self.name)) if self.name.startswith("~") else self.name
         try:
             options: dict[str, Any] = {}
             if Path(name).is_dir():

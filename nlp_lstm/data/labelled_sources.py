@@ -1,7 +1,7 @@
 """Where labelled texts come from: tables, a folder for each class, the Hub, or a generated demo."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -10,16 +10,26 @@ from nlp_lstm.data.cache import file_digest
 from nlp_lstm.data.generated_recall import generate_recall
 from nlp_lstm.data.generated_reviews import generate_reviews
 from nlp_lstm.data.hub import HubDataset
+from nlp_lstm.data.labels import label_key
 from nlp_lstm.data.origin import Origin
-from nlp_lstm.data.tables import HIDDEN, SUFFIXES, Table, hub_table, is_table, read_table
-from nlp_lstm.data.text_files import find_files, read_text
-from nlp_lstm.data.text_sources import HubSplit, Paths, path_names
+from nlp_lstm.data.tables import (
+    HIDDEN,
+    SUFFIXES,
+    Table,
+    holds_table,
+    hub_table,
+    is_table,
+    read_table,
+    tables_among,
+)
+from nlp_lstm.data.text_files import find_files, input_lines, read_text, typed_path
+from nlp_lstm.data.text_sources import USUAL_TEXT, HubSplit, Paths, path_names
 from nlp_lstm.errors import UserError
-from nlp_lstm.limits import PlacedText
 
-_USUAL_TEXT = ("text", "sentence", "review", "content", "document", "tweet", "comment", "message", "body")
 # Where a data set has both of the first two, `label` is only the number of the class.
 _USUAL_LABEL = ("label_text", "label", "sentiment", "class", "category", "target", "polarity", "labels")
+# So few rows need not repeat a label.
+_FEW_ROWS = 8
 
 
 class Example(NamedTuple):
@@ -37,13 +47,20 @@ class Columns:
     label: str | None = None
     trained: "Columns | None" = None
 
+    @property
+    def names(self) -> list[str]:
+        """All that may be looked for."""
+        trained = [] if self.trained is None else self.trained.names
+        return [*filter(None, (self.text, self.label)), *trained, *USUAL_TEXT, *_USUAL_LABEL]
+
     def find_text(self, table: Table) -> str:
         first = [self.trained.text] if self.trained and self.trained.text else []
-        return table.column(self.text, [*first, *_USUAL_TEXT], self._setting("text"))
+        return table.column(self.text, [*first, *USUAL_TEXT], self._setting("text"), table.unnamed_texts())
 
     def find_label(self, table: Table) -> str:
         first = [self.trained.label] if self.trained and self.trained.label else []
-        return table.column(self.label, [*first, *_USUAL_LABEL], self._setting("label"))
+        unnamed = None if table.has_header else _unnamed_labels(table, self.find_text(table))
+        return table.column(self.label, [*first, *_USUAL_LABEL], self._setting("label"), unnamed)
 
     def _setting(self, role: str) -> str:
         return f"data.{role}_column" if self.trained is None else f"--{role}-column"
@@ -72,7 +89,7 @@ class LabelledFiles:
 
     def __init__(self, paths: Paths, encoding: str) -> None:
         self._names, self._encoding = path_names(paths), encoding
-        self._files = [(Path(name).expanduser(), find_files([name])) for name in self._names]
+        self._files = [(typed_path(name), find_files([name])) for name in self._names]
 
     def __str__(self) -> str:
         return ", ".join(self._names) or "an empty list of files"
@@ -86,7 +103,9 @@ class LabelledFiles:
         reading = Reading()
         for root, files in self._files:
             documents = [file for file in files if not is_table(file) and root in file.parent.parents]
-            tables = [] if documents else [file for file in files if is_table(file) or file == root]
+            tables = [] if documents else [root] if files == [root] else tables_among(files)
+            if not documents and not tables:
+                tables = [file for file in files if holds_table(file, self._encoding, columns.names)]
             if not documents and not tables:
                 raise UserError(
                     f"{root} holds neither tables ({', '.join(SUFFIXES)}) nor a folder for each class."
@@ -95,7 +114,8 @@ class LabelledFiles:
                 text = "".join(read_text(file, self._encoding)).removesuffix("\n")
                 reading.examples.append(Example(text, file.relative_to(root).parts[0], str(file)))
             for file in tables:
-                _read_rows(read_table(file, self._encoding), columns, reading)
+                table = read_table(file, self._encoding, columns.names, reading.notes.append)
+                _read_rows(table, columns, reading)
             if unread := sorted(set(files) - {*documents, *tables}):
                 kind = "documents in the folder of a class" if documents else "tables"
                 reading.notes.append(f"Files in {root} not read, as they are not {kind}: {_some(unread)}.")
@@ -108,7 +128,9 @@ class LabelledHub(HubSplit):
         if table is None:
             return None
         reading = Reading()
-        _read_rows(table, columns, reading, hidden=self._hidden_labels(columns))
+        _read_rows(
+            replace(table, tell=reading.notes.append), columns, reading, hidden=self._hidden_labels(columns)
+        )
         return reading
 
     def _hidden_labels(self, columns: Columns) -> tuple[str, ...]:
@@ -155,30 +177,52 @@ def labelled_sources(origin: Origin, encoding: str) -> dict[str, LabelledSource]
 
 
 def read_texts(path: Path, encoding: str, columns: Columns) -> Iterator[str]:
-    """The text of every row of a table."""
-    table = read_table(path, encoding)
+    """The text of every row of a table, or else every line."""
+    if columns.text is None and not holds_table(path, encoding, columns.names):
+        return input_lines(path, encoding)
+    table = read_table(path, encoding, columns.names)
     column = columns.find_text(table)
-    return (PlacedText.at(row.place, row.text(column) or "") for row in table.rows)
+    return (row.as_input(column) for row in table.rows)
+
+
+def _unnamed_labels(table: Table, text_column: str) -> str | None:
+    """The one column beside the texts whose values repeat."""
+    others = {name: table.sample(name) for name in table.columns if name != text_column}
+    found = [name for name, sample in others.items() if sample.repeats]
+    if len(others) == 1 and len(table.head) < _FEW_ROWS:
+        found = [name for name, sample in others.items() if not sample.is_wordy]
+    return found[0] if len(found) == 1 else None
 
 
 def _read_rows(table: Table, columns: Columns, reading: Reading, hidden: tuple[str, ...] = (HIDDEN,)) -> None:
     text_column, label_column = columns.find_text(table), columns.find_label(table)
     if text_column == label_column:
         raise UserError(f"{table.name}: the column {text_column!r} cannot be both the text and the label.")
-    empty = withheld = 0
-    for row in table.rows:
-        if not any(row.values.values()):
-            empty += 1
-            continue
+    if not table.has_header:
+        table.tell(
+            f"The texts of {table.name} are taken from column {text_column}, and the labels from {label_column}."
+        )
+    withheld, first = 0, len(reading.examples)
+    alone: dict[str, str] = {}
+    for row in table.data_rows():
         label = (row.text(label_column) or "").strip()
         if not label:
             raise UserError(f"{row.place}: this row has no label in {label_column!r}. Add one, or remove it.")
         if label in hidden:
             withheld += 1
-        else:
-            reading.examples.append(Example(row.text(text_column) or "", label, row.place))
-    if empty:
-        reading.notes.append(f"Wholly empty rows skipped in {table.name}: {empty:,}.")
+            continue
+        if (text := row.text(text_column)) is None and not table.is_typed:
+            alone.setdefault(label_key(label), row.place)
+        reading.examples.append(Example(text or "", label, row.place))
+    # A row may omit an empty text. But the end of a text with an unquoted line break looks the same.
+    for example in reading.examples[first:] if alone else ():
+        if example.text:
+            alone.pop(label_key(example.label), None)
+    for label, place in alone.items():
+        raise UserError(
+            f"{place}: this row has no text, and no text has the label {label!r}. Put quotes around a field "
+            "that holds a line break."
+        )
     if withheld:
         reading.notes.append(f"Rows with a hidden label (-1) left out of {table.name}: {withheld:,}.")
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -24,6 +24,10 @@ def _spelling(decimal: str, thousands: str) -> tuple[re.Pattern[str], dict[int, 
 
 
 _SPELLINGS = {"point": _spelling(".", ","), "comma": _spelling(",", ".")}
+_PLAIN = re.compile(r"[-+.0-9eE ]*")
+_CHOOSE = (
+    "Name the decimal mark, point or comma, with data.decimal when training or --decimal when using a model"
+)
 
 
 def is_missing(text: str) -> bool:
@@ -54,15 +58,40 @@ def holds_numbers(texts: Sequence[str]) -> bool:
     return 2 * sum(map(is_number, sample)) > len(sample)
 
 
+def shown_decimal(shown: Iterable[str | None]) -> str | None:
+    """The decimal mark of a table, if all of its columns that show one agree."""
+    marks = set(filter(None, shown))
+    return marks.pop() if len(marks) == 1 else None
+
+
+def plain_numbers(texts: Sequence[str]) -> np.ndarray | None:
+    """The values, if all are spelt as a program would. That is common, and many times quicker to read."""
+    if not _PLAIN.fullmatch("".join(texts)):
+        return None
+    try:
+        values = np.array(list(map(float, texts)), np.float64)
+    except ValueError:
+        return None
+    return values if np.isfinite(values).all() else None
+
+
 class NumberColumn:
     """One column, which keeps to one decimal mark. `place` names a row in messages."""
 
     def __init__(
-        self, name: str, texts: Sequence[str], place: Callable[[int], str], decimal: str | None = None
+        self,
+        name: str,
+        texts: Sequence[str],
+        place: Callable[[int], str],
+        decimal: str | None = None,
+        advice: str = "Mend it, or leave it empty",
     ) -> None:
         self._readings: dict[str, np.ndarray] = {}
         stops = []
         for mark in DECIMALS if decimal is None else [decimal]:
+            if (mark == "point" or "." not in "".join(texts)) and (plain := plain_numbers(texts)) is not None:
+                self._readings[mark] = plain
+                continue
             values: list[float] = []
             for text in texts:
                 if (value := read_number(text, mark)) is None:
@@ -73,7 +102,7 @@ class NumberColumn:
                 self._readings[mark] = np.array(values, np.float64)
         if not self._readings:
             row, mark = max(stops)
-            cause = "is not a number. Mend it, or leave it empty"
+            cause = f"is not a number. {advice}"
             if is_number(texts[row]):
                 cause = f"does not fit the decimal {mark} that this column is read with"
             raise UserError(f"{place(row)}: {texts[row][:60]!r} in {name!r} {cause}.")
@@ -87,11 +116,8 @@ class NumberColumn:
             self.doubtful = texts[row]
             self.doubt = f"{place(row)}: {texts[row]!r} in {name!r} could be {first[row]:.15g} or {others[0][row]:.15g}"
 
-    def values(self, likely_decimal: str | None) -> np.ndarray:
+    def values(self, likely_decimal: str | None, advice: str = _CHOOSE) -> np.ndarray:
         """With NaN where one is missing. A point that may be either mark is a decimal one."""
         if likely_decimal is None and "," in self.doubtful:
-            raise UserError(
-                f"{self.doubt}. Name the decimal mark, point or comma, with data.decimal when training or "
-                "--decimal when using a model."
-            )
+            raise UserError(f"{self.doubt}. {advice}.")
         return self._readings[self.decimal or likely_decimal or "point"]

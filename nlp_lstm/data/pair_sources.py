@@ -1,8 +1,7 @@
 """Where pairs of texts come from: aligned files, tables, the Hub, or the generated demo."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import chain
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -11,11 +10,11 @@ from nlp_lstm.data.cache import file_digest
 from nlp_lstm.data.generated_dates import generate_dates
 from nlp_lstm.data.hub import HubDataset
 from nlp_lstm.data.origin import Origin
-from nlp_lstm.data.tables import SUFFIXES, Row, Table, hub_table, is_table, read_table
-from nlp_lstm.data.text_files import find_files, read_text, split_lines
+from nlp_lstm.data.table_layout import is_unnamed
+from nlp_lstm.data.tables import SUFFIXES, Row, Table, holds_table, hub_table, is_table, read_table
+from nlp_lstm.data.text_files import find_files, input_lines, read_text, split_lines, typed_path
 from nlp_lstm.data.text_sources import HubSplit, Paths, path_names
 from nlp_lstm.errors import UserError
-from nlp_lstm.limits import PlacedText
 
 _USUAL = {
     "source": ("source", "src", "source_text", "input", "input_text", "text"),
@@ -40,16 +39,28 @@ class PairColumns:
     target: str | None = None
     trained: "PairColumns | None" = None
 
+    @property
+    def names(self) -> list[str]:
+        """All that may be looked for."""
+        trained = [] if self.trained is None else self.trained.names
+        return [*filter(None, (self.source, self.target)), *trained, *_USUAL["source"], *_USUAL["target"]]
+
     def find(self, table: Table, role: str) -> str:
         trained = getattr(self.trained, role, None)
         setting = f"data.{role}_column" if self.trained is None else f"--{role}-column"
-        return table.column(getattr(self, role), [*([trained] if trained else []), *_USUAL[role]], setting)
+        # With no header, the source comes first, as it does among aligned files.
+        unnamed = {"source": "1", "target": "2"}[role] if len(table.columns) <= 2 else None
+        usual = [*([trained] if trained else []), *_USUAL[role]]
+        return table.column(
+            getattr(self, role), usual, setting, unnamed if unnamed in table.columns else None
+        )
 
     def find_both(self, table: Table) -> tuple[str, str]:
-        """Of two columns, choosing one is enough. The direction is never guessed from their order."""
-        if len(table.columns) == 2 and (self.source is None) != (self.target is None):
+        """Of two columns, choosing one is enough. The order of named columns never gives the direction."""
+        named = [name for name in table.columns if not is_unnamed(name)]
+        if len(named) == 2 and (self.source is None) != (self.target is None):
             chosen = self.find(table, "target" if self.source is None else "source")
-            other = table.columns[1 - table.columns.index(chosen)]
+            other = next(name for name in named if name != chosen)
             return (other, chosen) if self.source is None else (chosen, other)
         source, target = self.find(table, "source"), self.find(table, "target")
         if source == target:
@@ -62,11 +73,18 @@ class PairReading:
     pairs: list[Pair] = field(default_factory=list)
     # Those that the last table turned out to have.
     columns: PairColumns = field(default_factory=PairColumns)
+    # What was skipped or assumed.
+    notes: list[str] = field(default_factory=list)
 
     def add_table(self, table: Table, columns: PairColumns) -> None:
-        table = _with_languages(table)
+        table = replace(_with_languages(table), tell=self.notes.append)
         source, target = columns.find_both(table)
-        self.pairs += (Pair(row.text(source) or "", row.text(target) or "", row.place) for row in table.rows)
+        if not table.has_header:
+            table.tell(
+                f"The sources of {table.name} are taken from column {source}, and the targets from {target}."
+            )
+        for row in table.data_rows():
+            self.pairs.append(Pair(row.text(source) or "", row.text(target) or "", row.place))
         self.columns = PairColumns(source, target)
 
     def add_aligned(self, source: Path, target: Path, encoding: str) -> None:
@@ -96,9 +114,11 @@ class PairFiles:
     def __init__(self, paths: Paths, encoding: str) -> None:
         self._names, self._encoding = path_names(paths), encoding
         files = find_files(self._names)
-        self._tables = [file for file in files if is_table(file)]
         self._plain = [file for file in files if not is_table(file)]
-        named = {Path(name).expanduser() for name in self._names}
+        if all(holds_table(file, encoding, PairColumns().names) for file in self._plain):
+            self._plain = []
+        self._tables = [file for file in files if file not in self._plain]
+        named = {typed_path(name) for name in self._names}
         # In a folder, only the order of the names would tell the source from the target.
         if unpaired := [file for file in self._plain if file not in named] or (
             self._plain[-1:] if len(self._plain) % 2 else []
@@ -121,7 +141,7 @@ class PairFiles:
         for source, target in zip(self._plain[::2], self._plain[1::2], strict=True):
             reading.add_aligned(source, target, self._encoding)
         for file in self._tables:
-            reading.add_table(read_table(file, self._encoding), columns)
+            reading.add_table(read_table(file, self._encoding, columns.names, reading.notes.append), columns)
         return reading
 
 
@@ -166,22 +186,25 @@ def pair_sources(origin: Origin, encoding: str) -> dict[str, PairSource]:
     return sources
 
 
-def read_source_column(path: Path, encoding: str, columns: PairColumns) -> Iterator[str]:
-    table = _with_languages(read_table(path, encoding))
+def read_sources(path: Path, encoding: str, columns: PairColumns) -> Iterator[str]:
+    """The source of every row of a table, or else every line."""
+    # A model that was trained on aligned files may have learnt from lines with tabs in them.
+    needs_header = columns.trained is None or columns.trained.source is None
+    if columns.source is None and not holds_table(path, encoding, columns.names, needs_header):
+        return input_lines(path, encoding)
+    table = _with_languages(read_table(path, encoding, columns.names))
     column = columns.find(table, "source")
-    return (PlacedText.at(row.place, row.text(column) or "") for row in table.rows)
+    return (row.as_input(column) for row in table.rows)
 
 
 def _with_languages(table: Table) -> Table:
     """The table with a column for each language in place of a nested `translation` column."""
-    first = next(table.rows, None)
-    rows = chain([] if first is None else [first], table.rows)
-    if first is None or not isinstance(first.values.get(_NESTED), dict):
-        return Table(table.name, table.columns, rows)
+    if not table.head or not isinstance(table.head[0].values.get(_NESTED), dict):
+        return table
 
     def flattened(row: Row) -> Row:
         values = {name: value for name, value in row.values.items() if name != _NESTED}
         nested = row.values.get(_NESTED)
         return Row(row.place, values | (nested if isinstance(nested, dict) else {}))
 
-    return Table(table.name, list(flattened(first).values), map(flattened, rows))
+    return replace(table, columns=list(flattened(table.head[0]).values), rows=map(flattened, table.rows))

@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from nlp_lstm.data.cache import file_digest
-from nlp_lstm.data.text_files import read_text, split_lines
+from nlp_lstm.data.text_files import read_text, split_lines, typed_path
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.errors import UserError
 
@@ -145,7 +145,7 @@ class HubEmbeddings:
         raise UserError(f"{self._name} has no {name}, which model.pretrained_embeddings needs.")
 
     def _optional_file(self, name: str) -> Path | None:
-        folder = Path(self._name).expanduser()
+        folder = typed_path(self._name)
         if folder.is_dir():
             return folder / name if (folder / name).is_file() else None
         from huggingface_hub import hf_hub_download
@@ -163,7 +163,7 @@ class HubEmbeddings:
 
 
 def open_embeddings(name: str) -> WordVectors | HubEmbeddings:
-    path = Path(name).expanduser()
+    path = typed_path(name)
     if path.is_file():
         return WordVectors(path)
     # A mistyped path should not be sent to the Hub.

@@ -8,8 +8,16 @@ import numpy as np
 
 from nlp_lstm.checks import check_choice
 from nlp_lstm.data.date_spellings import CLOCK, ORDERS, is_date, read_dates
-from nlp_lstm.data.number_spellings import DECIMALS, NumberColumn, holds_numbers, is_missing, is_number
+from nlp_lstm.data.number_spellings import (
+    DECIMALS,
+    NumberColumn,
+    holds_numbers,
+    is_missing,
+    is_number,
+    shown_decimal,
+)
 from nlp_lstm.data.sheets import Sheet
+from nlp_lstm.data.table_layout import is_unnamed
 from nlp_lstm.data.timeline import Dates, Spacing
 from nlp_lstm.errors import UserError
 
@@ -84,7 +92,7 @@ class SeriesReader:
     def read(self, sheet: Sheet) -> list[Recording]:
         """One recording, or one for each value of the series column."""
         key_column = self.format.series_column
-        if key_column is not None and (not self._is_settled or self._has(sheet, key_column)):
+        if key_column is not None and (not self._is_settled or sheet.has(key_column)):
             key_column = sheet.column(key_column, "data.series_column")
         else:
             key_column = None
@@ -117,9 +125,7 @@ class SeriesReader:
             recordings[key] = self._trimmed(recording)
         if not self._is_settled:
             if not sheet.has_header and len(sheet.columns) > 1:
-                self.notes.append(
-                    f"{sheet.name} has no header. Its columns are named 1 to {len(sheet.columns)}."
-                )
+                self.notes.append(f"The columns of {sheet.name} are named 1 to {len(sheet.columns)}.")
             date_column = date_columns[0] if date_columns else NO_DATES
             self.format = replace(self.format, target_columns=targets, date_column=date_column)
             self._is_settled = True
@@ -130,10 +136,6 @@ class SeriesReader:
         rest = len(self.notes) - _MOST_NOTES
         return self.notes[:_MOST_NOTES] + [f"There are {rest:,} more such notes."] * (rest > 0)
 
-    @staticmethod
-    def _has(sheet: Sheet, name: str) -> bool:
-        return name.strip().casefold() in (column.strip().casefold() for column in sheet.columns)
-
     def _date_columns(self, sheet: Sheet, key_column: str | None) -> list[str]:
         """None, one, or a day and a time of day."""
         chosen = self.format.date_column
@@ -143,7 +145,7 @@ class SeriesReader:
             name: next((cell.strip() for cell in cells if not is_missing(cell)), "")
             for name, cells in sheet.columns.items()
         }
-        if chosen is not None and (not self._is_settled or (sheet.has_header and self._has(sheet, chosen))):
+        if chosen is not None and (not self._is_settled or (sheet.has_header and sheet.has(chosen))):
             found = [sheet.column(chosen, "data.date_column")]
         else:
             free = [name for name in firsts if name not in (key_column, *(self.format.target_columns or ()))]
@@ -159,13 +161,13 @@ class SeriesReader:
         free = [name for name in sheet.columns if name not in taken]
         numeric = [name for name in free if holds_numbers(sheet.columns[name])]
         if wanted is None:
-            targets = [name for name in numeric if name.strip()]
+            targets = [name for name in numeric if not is_unnamed(name)]
             if not targets:
                 listed = ", ".join(repr(name[:60]) for name in sheet.columns)
                 raise UserError(
                     f"{sheet.name} has no column of numbers to forecast. Its columns are: {listed}."
                 )
-            if others := [name for name in free if name not in numeric and name.strip()]:
+            if others := [name for name in free if name not in numeric and not is_unnamed(name)]:
                 self.notes.append(f"Left out, as they hold no numbers: {', '.join(map(repr, others))}.")
             return targets
         by_position = self._is_settled and not sheet.has_header and not set(wanted) <= set(free)
@@ -192,8 +194,7 @@ class SeriesReader:
         shown = {column.decimal for column in columns}
         if any(column.doubt for column in columns):  # The other columns may settle it.
             shown |= {_decimal_of(cells) for cells in sheet.columns.values()}
-        shown -= {None}
-        likely = next(iter(shown)) if len(shown) == 1 else "point" if sheet.is_typed else None
+        likely = shown_decimal(shown) or ("point" if sheet.is_typed else None)
         if not self._is_settled:
             self.format = replace(self.format, likely_decimal=likely)
         elif likely is None and (likely := self.format.likely_decimal):

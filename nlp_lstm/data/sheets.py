@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from nlp_lstm.data.date_spellings import is_date
 from nlp_lstm.data.number_spellings import is_missing, is_number
-from nlp_lstm.data.tables import Table, is_table, read_table
-from nlp_lstm.data.text_files import read_text, split_lines
+from nlp_lstm.data.table_layout import is_unnamed
+from nlp_lstm.data.tables import TYPED_SUFFIXES, Row, Table, read_table
+from nlp_lstm.data.text_files import format_suffix, read_text, split_lines
 from nlp_lstm.errors import UserError
 
 
@@ -27,46 +28,51 @@ class Sheet:
 
     def column(self, name: str, setting: str) -> str:
         """The column of that name, in any case."""
-        return Table(self.name, list(self.columns), iter(())).column(name, (), setting)
+        return self._header.column(name, (), setting)
+
+    def has(self, name: str) -> bool:
+        return self._header.find([name]) is not None
+
+    @property
+    def _header(self) -> Table:
+        return Table(self.name, list(self.columns), iter(()))
 
 
 def read_sheet(path: Path, encoding: str) -> Sheet:
-    """A table with or without a header, or a text file with a value on each line or all on one."""
-    if is_table(path):
-        table = read_table(path, encoding)
-        if {".csv", ".tsv"}.isdisjoint(suffix.lower() for suffix in path.suffixes[-2:]):
-            return table_sheet(table, is_typed=True)
-        if len(table.columns) > 1:
-            if not _is_data(table.columns):
-                return table_sheet(table)
-            sheet = table_sheet(read_table(path, encoding, has_header=False), has_header=False)
-            cells = [cell for column in sheet.columns.values() for cell in column]
-            return _one_series(sheet.name, cells) if len(cells) == len(sheet.columns) else sheet
-    # A single column needs no delimiter, so a spreadsheet leaves its decimal commas unquoted.
-    lines = [line.strip().strip('"') for line in split_lines(read_text(path, encoding))]
-    filled = [number for number, line in enumerate(lines) if line]
-    if not filled:
-        raise UserError(f"{path} is empty.")
-    if len(filled) == 1 and all(map(is_number, _split(lines[filled[0]]))):
-        return _one_series(str(path), _split(lines[filled[0]]))
-    if all(len(re.split(r"[\s,;]+", lines[number])) > 2 for number in filled[:3]):
-        raise UserError(f"{path} seems to have several columns. Save it as a .csv or .tsv file.")
-    has_header = not _is_data([lines[filled[0]]])
-    start = filled[0] + has_header
-    columns: dict[str, Sequence[str]] = {lines[filled[0]] if has_header else "1": lines[start:]}
-    return Sheet(str(path), columns, lambda row: f"{path}, line {start + row + 1}", has_header)
+    """A table, or a text file with all its values on one line."""
+    if format_suffix(path) not in TYPED_SUFFIXES:
+        lines = list(islice(filter(str.strip, split_lines(read_text(path, encoding))), 3))
+        values = _split(lines[0]) if len(lines) == 1 else []
+        if any(map(is_number, values)) and all(is_number(each) or is_missing(each) for each in values):
+            return _one_series(str(path), values)
+    table = read_table(path, encoding)
+    if (
+        len(table.columns) == 1
+        and table.head
+        and all(map(_has_spaced_values, table.sample(table.columns[0]).cells))
+    ):
+        raise UserError(
+            f"{table.head[0].place}: this seems to be several columns. Put commas, semicolons or tabs between them."
+        )
+    return table_sheet(table)
 
 
-def table_sheet(table: Table, has_header: bool = True, is_typed: bool = False) -> Sheet:
-    for name in filter(str.strip, table.columns):
-        table.column(name, (), "another name")  # It refuses twins.
+def table_sheet(table: Table) -> Sheet:
+    for name in table.columns:
+        if not is_unnamed(name):
+            table.find([name])  # It refuses twins.
+
+    def is_gap(row: Row) -> bool:
+        """An empty cell of a single column is a missing value, and so is a row of nulls."""
+        return len(table.columns) == 1 or all(value is None for value in row.values.values())
+
     places: list[str] = []
     columns: dict[str, list[str]] = {name: [] for name in table.columns}
-    for row in table.rows:
+    for row in table.data_rows(is_gap):
         places.append(row.place)
         for name, cells in columns.items():
             cells.append(_text(row.values.get(name)))
-    return Sheet(table.name, dict(columns), places.__getitem__, has_header, is_typed)
+    return Sheet(table.name, dict(columns), places.__getitem__, table.has_header, table.is_typed)
 
 
 def as_sheet(given: Any, name: str) -> Sheet:
@@ -123,12 +129,8 @@ def _text(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _is_data(cells: Sequence[str]) -> bool:
-    """Whether a first row is no header. pandas leaves its index unnamed, and numbers the other columns."""
-    values = [cell for cell in cells if not is_missing(cell)]
-    if not cells[0].strip() or not values:
-        return False
-    return is_date(values[0]) or all(is_number(cell) or is_date(cell) for cell in values)
+def _has_spaced_values(cell: str) -> bool:
+    return " " in cell and is_number(cell.split()[-1]) and not is_number(cell)
 
 
 def _split(line: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Split a validation part off a list of examples."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
@@ -7,6 +8,11 @@ import numpy as np
 
 _SHARE = 0.1
 _MOST_TOKENS = 200_000
+
+
+def text_key(text: str) -> str:
+    """The same for texts that differ only in case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def hold_out(

@@ -1,32 +1,39 @@
-"""Rows of CSV, TSV, JSON Lines and Parquet files and of Hub data sets. Every value stays text, as typed."""
+"""Rows of delimited, spreadsheet, JSON and Parquet files and of Hub data sets. Every value stays text, as typed."""
 
-import csv
-import gzip
 import json
+import logging
 import re
-import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from nlp_lstm.data import workbooks
+from nlp_lstm.data.column_samples import ColumnSample
+from nlp_lstm.data.delimited import DelimitedFile
 from nlp_lstm.data.hub import HubDataset
-from nlp_lstm.data.text_files import read_text, split_lines
+from nlp_lstm.data.json_records import Placed, read_json, read_json_lines
+from nlp_lstm.data.table_layout import ROWS_LOOKED_AT, Grid, Record, is_blank, name_key
+from nlp_lstm.data.text_files import format_suffix, open_bytes
 from nlp_lstm.errors import UserError
+from nlp_lstm.limits import PlacedText
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
+_log = logging.getLogger(__name__)
+
+# Takes a sentence about what was skipped or assumed.
+Tell = Callable[[str], None]
+
+TYPED_SUFFIXES = (*workbooks.SUFFIXES, ".json", ".jsonl", ".ndjson", ".parquet")
+SUFFIXES = (".csv", ".tsv", *TYPED_SUFFIXES)
 # Stands for the -1 with which a data set withholds a named class. No decoded text holds a lone surrogate.
 HIDDEN = "\ud800hidden"
-# The csv module would end a row at a lone CR, so it is shown this instead.
-_MASKED_CR = "\ud801"
-_LARGEST_FIELD = 2**31 - 1
 # JSON can spell half of a character, as it does where an emoji was cut in two.
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_LONGEST_NAME = 24
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     # Names the row in messages: "reviews.csv, line 7".
     place: str
     # Each is a string, None where it is missing, or a list or dictionary of such values.
@@ -34,12 +41,32 @@ class Row:
 
     def text(self, column: str) -> str | None:
         if column not in self.values:
+            if self.is_empty:
+                return None
             raise UserError(f"{self.place}: this row has no {column!r}. It has: {', '.join(self.values)}.")
         value = self.values[column]
         if value is not None and not isinstance(value, str):
             raise UserError(f"{self.place}: {column!r} holds several values where one is expected.")
-        self.check_unicode(column, [value or ""])
+        if value and not value.isascii():
+            self.check_unicode(column, [value])
         return value
+
+    def as_input(self, column: str) -> str:
+        return PlacedText.at(self.place, self.text(column) or "")
+
+    def required(self, column: str) -> str:
+        if not (value := (self.text(column) or "").strip()):
+            raise UserError(
+                f"{self.place}: this row has nothing in {column!r}. Fill it in, or remove the row."
+            )
+        return value
+
+    @property
+    def is_empty(self) -> bool:
+        for value in self.values.values():  # noqa: SIM110 (`any` takes three times as long)
+            if value and not (isinstance(value, str) and value.isspace()):
+                return False
+        return True
 
     def check_unicode(self, column: str, texts: Iterable[str]) -> None:
         for text in texts:
@@ -53,45 +80,128 @@ class Table:
     columns: Sequence[str]
     # Read on demand, and only once.
     rows: Iterator[Row]
+    # Those of the first rows that are not empty.
+    head: Sequence[Row] = ()
+    # If not, the columns are named 1, 2, 3, ...
+    has_header: bool = True
+    # Whether a program wrote the numbers, with decimal points.
+    is_typed: bool = False
+    tell: Tell = _log.warning
+    # The `name_key` of each name that its reader looks for.
+    sought: Collection[str] = ()
+    # For a message about a missing column.
+    advice: str = ""
 
-    def column(self, chosen: str | None, usual: Sequence[str], setting: str) -> str:
-        """The `chosen` column, or else the first of the `usual` ones. `setting` is how a user chooses."""
-        wanted = usual if chosen is None else [chosen]
-        for name in wanted:
-            alike = [column for column in self.columns if column.strip().casefold() == name.casefold()]
-            found = [column for column in self.columns if column == name] or alike
+    def find(self, names: Iterable[str]) -> str | None:
+        """The column with the first of these names that any has, in any case and spacing."""
+        for name in names:
+            alike = [column for column in self.columns if name_key(column) == name_key(name)]
+            found = [column for column in alike if column == name] or alike
             if len(found) > 1:
                 raise UserError(f"{self.name} has {len(found)} columns named {name!r}. Rename all but one.")
             if found:
                 return found[0]
+        return None
+
+    def column(
+        self, chosen: str | None, usual: Sequence[str], setting: str, unnamed: str | None = None
+    ) -> str:
+        """The `chosen` column, or else the first of the `usual` ones. `setting` is how a user chooses.
+
+        `unnamed` is the one to take where nothing is chosen and there is no header.
+        """
+        wanted = list(dict.fromkeys(usual)) if chosen is None else [chosen]
+        if (found := self.find(wanted)) is not None:
+            return found
+        if not self.has_header:
+            if chosen is None and unnamed is not None:
+                return unnamed
+            place = self.head[0].place if self.head else self.name
+            raise UserError(
+                f"{place}: this is data, so there is no header to find {wanted[0]!r} in. Add one, or give "
+                f"{setting} the number of a column, from 1 to {len(self.columns)}."
+            )
         listed = ", ".join(repr(column[:60]) for column in self.columns)
         raise UserError(
             f"{self.name} has no column named {' or '.join(map(repr, wanted))}. Its columns are: {listed}. "
-            f"Choose one with {setting}."
+            f"Choose one with {setting}.{self.advice}"
         )
+
+    def sample(self, column: str) -> ColumnSample:
+        return ColumnSample(cell for row in self.head if isinstance(cell := row.values.get(column), str))
+
+    def unnamed_texts(self) -> str | None:
+        """Without a header, the column of texts, if only one can be that."""
+        if self.has_header or len(self.columns) == 1:
+            return None if self.has_header else self.columns[0]
+        samples = {name: each for name in self.columns if (each := self.sample(name)).cells and not each.kind}
+        found = [name for name, each in samples.items() if each.is_wordy] or list(samples)
+        found = [name for name in found if not samples[name].repeats] or found
+        return found[0] if len(found) == 1 else None
+
+    def data_rows(self, is_kept: Callable[[Row], bool] = lambda _: False) -> Iterator[Row]:
+        """Without wholly empty rows, and without the further headers of files that were joined. It counts both."""
+        empty, headers = 0, []
+        for row in self.rows:
+            if row.is_empty and not is_kept(row):
+                empty += 1
+            elif self.is_header(row):
+                headers.append(row.place)
+            else:
+                yield row
+        if empty:
+            self.tell(f"Wholly empty rows skipped in {self.name}: {empty:,}.")
+        if headers:
+            self.tell(f"Headers skipped among the rows: {len(headers):,}. The first is {headers[0]}.")
+
+    def is_header(self, row: Row) -> bool:
+        if len(self.columns) < 2:
+            return False
+        last = self.columns[-1]
+        if not isinstance(cell := row.values.get(last), str) or len(cell) > len(last) + _LONGEST_NAME:
+            return False
+        if self.has_header:
+            return last in cell and all(
+                str(row.values.get(name)).strip() == name for name in self.columns[-2:]
+            )
+        keys = {name_key(str(cell)) for cell in row.values.values()}
+        return len(keys) > 1 and all(key in self.sought for key in keys)
 
 
 def is_table(path: Path) -> bool:
-    return _suffix(path) in SUFFIXES
+    """By its name."""
+    return format_suffix(path) in SUFFIXES
 
 
-def read_table(path: Path, encoding: str, has_header: bool = True) -> Table:
-    """A plain or gzipped table, in the format that its name gives. Wholly blank lines hold no row.
+def holds_table(path: Path, encoding: str, names: Collection[str], needs_header: bool = False) -> bool:
+    """By its name, or because its first lines leave no doubt. A pipe is not looked into, as that would drain it."""
+    if is_table(path) or not path.is_file():
+        return is_table(path)
+    file = DelimitedFile(path, encoding, names, at_a_glance=True)
+    return file.is_plainly_a_table and (file.layout.known > 0 or not needs_header)
 
-    The columns of a CSV or TSV file without a header are named 1, 2, 3, ...
+
+def tables_among(files: Iterable[Path]) -> list[Path]:
+    """Those of a folder. Beside other tables, a .json file describes them."""
+    tables = list(filter(is_table, files))
+    return [file for file in tables if format_suffix(file) != ".json"] or tables
+
+
+def read_table(path: Path, encoding: str, names: Collection[str] = (), tell: Tell = _log.warning) -> Table:
+    """A plain or gzipped table. `names` are those of the columns that the caller will look for.
+
+    `rows` has every row below the header, the empty ones too.
     """
-    match _suffix(path):
-        case ".csv":
-            return _delimited(path, encoding, {"delimiter": _csv_delimiter(path, encoding)}, has_header)
-        case ".tsv":
-            return _delimited(path, encoding, _tsv_dialect(path, encoding), has_header)
+    match format_suffix(path):
         case ".jsonl" | ".ndjson":
-            return _json_lines(path, encoding)
+            return _json_table(path, read_json_lines(path, encoding), tell)
+        case ".json":
+            return _json_table(path, read_json(path, encoding), tell)
         case ".parquet":
-            return _parquet(path)
-    raise UserError(
-        f"{path} is not a table: its name must end in {', '.join(SUFFIXES)}, with or without .gz."
-    )
+            return _parquet(path, tell)
+        case suffix if suffix in workbooks.SUFFIXES:
+            return _grid_table(workbooks.read_workbook(path, names, tell), tell)
+    return _grid_table(DelimitedFile(path, encoding, names).grid(), tell)
 
 
 def hub_table(dataset: HubDataset, split: str) -> Table | None:
@@ -101,127 +211,122 @@ def hub_table(dataset: HubDataset, split: str) -> Table | None:
         return None
     name = f"the {split} split of {dataset.name}"
     batches = (batch.to_pylist() for batch in rows.with_format("arrow").iter(batch_size=1024))
-    return Table(name, rows.column_names, _typed_rows(name, batches, rows.features.to_dict()))
+    return _typed_table(name, rows.column_names, batches, rows.features.to_dict(), _log.warning)
 
 
-def _suffix(path: Path) -> str:
-    return Path(path.name.removesuffix(".gz")).suffix.lower()
+def _with_head(rows: Iterator[Row]) -> tuple[Iterator[Row], list[Row]]:
+    first = list(islice(rows, ROWS_LOOKED_AT))
+    return chain(first, rows), [row for row in first if not row.is_empty]
 
 
-def _records(path: Path, encoding: str, dialect: Mapping[str, Any]) -> Iterator[tuple[int, list[str]]]:
-    """Each record, with the line on which it starts."""
-    csv.field_size_limit(_LARGEST_FIELD)
-    lines = (line.replace("\r", _MASKED_CR) + "\n" for line in split_lines(read_text(path, encoding)))
-    reader, line, width = csv.reader(lines, strict=True, **dialect), 1, 0
-    try:
-        for fields in reader:
-            width = width or len(fields)
-            if fields or width == 1:  # In a single column, a blank line is an empty value.
-                yield line, [field.replace(_MASKED_CR, "\r") for field in fields or [""]]
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise _BadQuotes(
-            f"{path}, line {line}: a field that starts with a quote must end with one, and quotes inside it "
-            f"must be doubled ({error})."
-        ) from error
+def _grid_table(grid: Grid, tell: Tell) -> Table:
+    layout = grid.layout
+    if not layout.body and layout.header is None:
+        raise UserError(f"{grid.name} is empty.")
+    unit = f"{grid.name}, {'row' if grid.delimiter is None else 'line'}"
+    for line, cells in layout.titles:
+        tell(f"{unit} {line} is skipped as a title: {_shown(cells)}.")
+    if layout.header_may_be_data:
+        tell(
+            f"{grid.name}: {_shown(layout.header_cells)} is read as the header, though it resembles the rows."
+        )
+    elif layout.header is None:
+        tell(f"{grid.name} has no header, so {_shown(layout.body[0])} is read as data.")
+    rows, head = _with_head(_grid_rows(grid, unit))
+    advice = "" if layout.is_sure else " If its first row is no header, choose by number, from 1."
+    columns, is_typed = list(layout.columns.values()), grid.delimiter is None
+    return Table(
+        grid.name, columns, rows, head, layout.header is not None, is_typed, tell, layout.names, advice
+    )
 
 
-class _BadQuotes(UserError):
-    pass
+def _shown(cells: Sequence[str]) -> str:
+    text = " | ".join(filter(str.strip, cells))
+    return repr(text[:60] + "..." * (len(text) > 60))
 
 
-def _csv_delimiter(path: Path, encoding: str) -> str:
-    """Where the decimal mark is a comma, spreadsheets put semicolons between the fields."""
-    first = next(filter(None, split_lines(read_text(path, encoding))), "")
-    return ";" if ";" in re.sub('"[^"]*"?', "", first) else ","
+def _grid_rows(grid: Grid, unit: str) -> Iterator[Row]:
+    """A field that a row omits is None. Blank lines at the very end are rows only in a single column."""
+    columns = grid.layout.columns
+    names, width = list(columns.values()), max(columns) + 1
+    is_whole = len(columns) == width
+    blank: list[int] = []
+    for line, fields in grid.records:
+        if not fields and width > 1:
+            blank.append(line)
+            continue
+        while blank:
+            yield Row(f"{unit} {blank.pop(0)}", dict.fromkeys(names, ""))
+        if is_whole and len(fields) == width:
+            yield Row(f"{unit} {line}", dict(zip(names, fields, strict=False)))
+            continue
+        _check_width(grid, unit, (line, fields))
+        omitted = "" if is_blank(fields) else None
+        yield Row(
+            f"{unit} {line}",
+            {name: fields[at] if at < len(fields) else omitted for at, name in columns.items()},
+        )
 
 
-def _tsv_dialect(path: Path, encoding: str) -> dict[str, Any]:
-    """Quotes are text, unless the whole file is validly quoted and reading it so swallows no rows."""
-    quoted, plain = {"delimiter": "\t"}, {"delimiter": "\t", "quoting": csv.QUOTE_NONE}
-    plain_widths, quoted_widths, same_lines = set(), set(), True
-    try:
-        for left, right in zip_longest(_records(path, encoding, plain), _records(path, encoding, quoted)):
-            plain_widths.add(len(left[1]))
-            quoted_widths |= {len(right[1])} if right else set()
-            same_lines = same_lines and right is not None and left[0] == right[0]
-    except _BadQuotes:
-        return plain
-    return plain if len(plain_widths) == 1 and not (same_lines and len(quoted_widths) == 1) else quoted
+def _check_width(grid: Grid, unit: str, record: Record) -> None:
+    """Empty fields may trail a row, unless an unquoted delimiter may have pushed them there."""
+    layout, (line, fields) = grid.layout, record
+    width = len(layout.header_cells) or max(layout.columns) + 1
+    is_unusual = len(fields) > max(width, layout.usual_width)
+    before = fields[: min(layout.columns)] if layout.header is None else []
+    if is_blank(fields[min(width, layout.firm_width) if is_unusual else width :] + before):
+        return
+    has = "the first rows have" if layout.header is None else "the header has"
+    advice = f"Put quotes around a field that holds {grid.delimiter!r} or a line break"
+    if grid.delimiter is None or not is_unusual:
+        advice = "Give every column a name in a header"
+    raise UserError(f"{unit} {line}: {len(fields)} fields, where {has} {width}. {advice}.")
 
 
-def _delimited(path: Path, encoding: str, dialect: Mapping[str, Any], has_header: bool) -> Table:
-    records = _records(path, encoding, dialect)
-    first_line, header = next(records, (0, []))
-    if not header:
+def _json_table(path: Path, records: Iterator[Placed], tell: Tell) -> Table:
+    rows, head = _with_head(Row(place, _as_text(record)) for place, record in records)
+    if not head:
         raise UserError(f"{path} is empty.")
-    if not has_header:
-        records = chain([(first_line, header)], records)
-        header = [str(number) for number in range(1, len(header) + 1)]
-
-    def rows() -> Iterator[Row]:
-        for line, fields in records:
-            if len(fields) != len(header):
-                raise UserError(
-                    f"{path}, line {line}: {len(fields)} fields, where the header has {len(header)}. "
-                    f"Put quotes around a field that holds {dialect['delimiter']!r} or a line break."
-                )
-            yield Row(f"{path}, line {line}", dict(zip(header, fields, strict=True)))
-
-    return Table(str(path), header, rows())
+    columns = list(dict.fromkeys(name for row in head for name in row.values))
+    has_header = columns != [str(number + 1) for number in range(len(columns))]
+    return Table(str(path), columns, rows, head, has_header, is_typed=True, tell=tell)
 
 
-def _json_lines(path: Path, encoding: str) -> Table:
-    def rows() -> Iterator[Row]:
-        for number, line in enumerate(split_lines(read_text(path, encoding)), 1):
-            if not line.strip():
-                continue
-            place = f"{path}, line {number}"
-            try:
-                record = json.loads(line, parse_int=str, parse_float=str, parse_constant=lambda _: None)
-            except json.JSONDecodeError as error:
-                raise UserError(f"{place}: this is not JSON ({error.msg}, column {error.colno}).") from error
-            if not isinstance(record, dict):
-                raise UserError(f"{place}: each line must be a JSON object, in braces.")
-            yield Row(place, _as_text(record))
-
-    remaining = rows()
-    first = next(remaining, None)
-    if first is None:
-        raise UserError(f"{path} is empty.")
-    return Table(str(path), list(first.values), chain([first], remaining))
-
-
-def _parquet(path: Path) -> Table:
+def _parquet(path: Path, tell: Tell) -> Table:
     import pyarrow
     import pyarrow.parquet
 
     def batches() -> Iterator[Any]:
         """The schema, then lists of rows."""
-        try:
-            with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
+        with open_bytes(path) as stream:
+            try:
                 # Parquet is read by seeking, which a gzip stream can do only by starting again.
                 file = pyarrow.parquet.ParquetFile(
-                    pyarrow.BufferReader(stream.read()) if path.suffix == ".gz" else stream
+                    pyarrow.BufferReader(stream.read()) if path.suffix.lower() == ".gz" else stream
                 )
                 yield file.schema_arrow
                 yield from (batch.to_pylist() for batch in file.iter_batches(1024))
-        except (OSError, EOFError, zlib.error, pyarrow.ArrowException) as error:
-            raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+            except pyarrow.ArrowException as error:
+                raise UserError(f"Cannot read {path}: {error}") from error
 
     parts = batches()
     schema = next(parts)
     # Where the `datasets` library keeps the names of classes.
     notes = json.loads((schema.metadata or {}).get(b"huggingface", b"{}"))
-    features = notes.get("info", {}).get("features", {})
-    return Table(str(path), schema.names, _typed_rows(str(path), parts, features))
+    return _typed_table(str(path), schema.names, parts, notes.get("info", {}).get("features", {}), tell)
 
 
-def _typed_rows(name: str, batches: Iterable[list[dict]], features: Mapping[str, Any]) -> Iterator[Row]:
+def _typed_table(
+    name: str, columns: Sequence[str], batches: Iterable[list[dict]], features: Mapping[str, Any], tell: Tell
+) -> Table:
     classes = {column: _class_names(feature) for column, feature in features.items()}
-    for number, record in enumerate(chain.from_iterable(batches), 1):
-        values = {column: _as_text(value, classes.get(column, ())) for column, value in record.items()}
-        yield Row(f"{name}, row {number}", values)
+
+    def rows() -> Iterator[Row]:
+        for number, record in enumerate(chain.from_iterable(batches), 1):
+            values = {column: _as_text(value, classes.get(column, ())) for column, value in record.items()}
+            yield Row(f"{name}, row {number}", values)
+
+    return Table(name, columns, *_with_head(rows()), is_typed=True, tell=tell)
 
 
 def _class_names(feature: Any) -> Sequence[str]:

@@ -1,22 +1,22 @@
 """Tagged sentences from any source: CoNLL files, and token lists in tables and Hub data sets."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
+from nlp_lstm.data.column_samples import ColumnSample
 from nlp_lstm.data.conll import Column, TaggedSentence, read_conll
-from nlp_lstm.data.tables import HIDDEN, Row, Table, is_table, read_table
-from nlp_lstm.data.text_files import find_files, read_text, split_lines
+from nlp_lstm.data.delimited import DelimitedFile
+from nlp_lstm.data.labels import label_key
+from nlp_lstm.data.tables import Table, holds_table, is_table, read_table
+from nlp_lstm.data.tagged_tables import SENTENCE_IDS, TaggedTable, holds_ids
+from nlp_lstm.data.text_files import find_files, format_suffix, input_lines, read_text, split_lines
 from nlp_lstm.errors import UserError
-from nlp_lstm.limits import PlacedText, placed_lines
 
-_log = logging.getLogger(__name__)
-
-_WORD_COLUMNS = ("tokens", "words")
+_WORD_COLUMNS = ("tokens", "words", "token", "word")
 _TEXT_COLUMNS = ("text", "sentence")
-_TAG_COLUMNS = ("tags", "ner_tags", "labels", "upos", "pos_tags")
+_TAG_COLUMNS = ("tags", "ner_tags", "labels", "upos", "pos_tags", "tag", "label", "ner", "ner_tag", "pos")
 _CONLL_SUFFIXES = (".conllu", ".conll", ".iob", ".iob2", ".bio")
 
 
@@ -37,9 +37,8 @@ class TaggedFormat:
     def read_files(self, paths: Sequence[str | Path], encoding: str) -> list[TaggedSentence]:
         sentences: list[TaggedSentence] = []
         for path in find_files(paths):
-            # A CoNLL file is often named .tsv, and a TSV table cannot hold lists.
-            if is_table(path) and not _has_suffix(path, (".tsv",)):
-                sentences += self.read_rows(read_table(path, encoding))
+            if self._is_table(path, encoding):
+                sentences += self.read_rows(read_table(path, encoding, self._names))
             else:
                 sentences += map(self._named, read_conll(path, encoding, self.text_column, self.label_column))
         if not sentences:
@@ -48,56 +47,60 @@ class TaggedFormat:
 
     def read_inputs(self, path: Path, encoding: str) -> Iterator[str | Sequence[str]]:
         """For prediction: the rows of a table, the sentences of a file named as CoNLL, or else lines."""
-        if is_table(path) and not self._is_conll_named_tsv(path, encoding):
-            table = read_table(path, encoding)
-            column = table.column(_name(self.text_column), (*_WORD_COLUMNS, *_TEXT_COLUMNS), "--text-column")
-            return (
-                _strings(row, column)
-                if isinstance(row.values.get(column), list)
-                else PlacedText.at(row.place, row.text(column) or "")
-                for row in table.rows
-            )
-        if _has_suffix(path, (*_CONLL_SUFFIXES, ".tsv")):
+        is_conll = format_suffix(path) in _CONLL_SUFFIXES
+        has_columns = not is_conll and holds_table(path, encoding, self._names)
+        if self._is_table(path, encoding) or (has_columns and self._is_table_of_texts(path, encoding)):
+            table = read_table(path, encoding, self._names)
+            unnamed = table.unnamed_texts()
+            if unnamed is None or not table.sample(unnamed).is_wordy:
+                unnamed = _unnamed_words(table)
+            usual = (*_WORD_COLUMNS, *_TEXT_COLUMNS)
+            column = table.column(_name(self.text_column), usual, "--text-column", unnamed)
+            return TaggedTable(table, column).inputs()
+        if is_conll or has_columns:
             return (each.words for each in read_conll(path, encoding, self.text_column, None, tagged=False))
-        return placed_lines(split_lines(read_text(path, encoding)), path)
+        return input_lines(path, encoding)
 
-    def _is_conll_named_tsv(self, path: Path, encoding: str) -> bool:
-        """It has columns and blank lines between its rows, and no header that names whole texts."""
-        if not _has_suffix(path, (".tsv",)):
+    @property
+    def _names(self) -> list[str]:
+        chosen = filter(None, map(_name, (self.text_column, self.label_column)))
+        return [*chosen, *_WORD_COLUMNS, *_TEXT_COLUMNS, *_TAG_COLUMNS, *SENTENCE_IDS]
+
+    def _is_table(self, path: Path, encoding: str) -> bool:
+        """A CoNLL file is often named .tsv, so that name needs two known names in a header, or rows unlike CoNLL's."""
+        if is_table(path) and format_suffix(path) != ".tsv":
+            return True
+        by_number = any(str(column).isdecimal() for column in (self.text_column, self.label_column))
+        if by_number or format_suffix(path) in _CONLL_SUFFIXES or not path.is_file():
             return False
-        header = [column.strip().casefold() for column in read_table(path, encoding).columns]
-        if len(header) < 2 or set(header) & set(_TEXT_COLUMNS):
-            return False
+        layout = DelimitedFile(path, encoding, self._names).layout
+        if layout.known > 1 or not holds_table(path, encoding, self._names) or layout.regularity < 1:
+            return layout.known > 1
+        first, last = (
+            ColumnSample(row[at] for row in layout.body)
+            for at in (0, min(max(layout.columns), layout.usual_width - 1))
+        )
+        return (len(layout.columns) == 2 and last.is_wordy) or (len(layout.columns) > 2 and holds_ids(first))
+
+    def _is_table_of_texts(self, path: Path, encoding: str) -> bool:
+        """Unlike a CoNLL file, it has a header that names texts, a single column, or no blank line between rows."""
+        layout = DelimitedFile(path, encoding, _TEXT_COLUMNS).layout
         lines = pairwise(split_lines(read_text(path, encoding)))
-        return any(line.strip() and not before.strip() for before, line in lines)
+        has_breaks = (line.strip() and not before.strip() for before, line in lines)
+        return layout.known > 0 or len(layout.columns) < 2 or not any(has_breaks)
 
     def read_rows(self, table: Table) -> Iterator[TaggedSentence]:
-        word_column = table.column(_name(self.text_column), _WORD_COLUMNS, "data.text_column")
-        tag_column = table.column(_name(self.label_column), _TAG_COLUMNS, "data.label_column")
-        left_out = []
-        for row in table.rows:
-            words, tags = _strings(row, word_column), _strings(row, tag_column)
-            if len(words) != len(tags):
-                raise UserError(f"{row.place}: there are {len(words)} tokens but {len(tags)} tags.")
-            if not words or HIDDEN in tags:
-                left_out.append(row.place)
-                continue
-            tags = [tag.strip() for tag in tags]
-            if "" in tags:
-                raise UserError(f"{row.place}: {words[tags.index('')]!r} has no tag.")
-            yield self._named(TaggedSentence(words, tags, row.place))
-        if left_out:
-            _log.warning(
-                "Rows left out for having no tokens, or hidden tags: %d. The first is %s.",
-                len(left_out),
-                left_out[0],
-            )
+        usual = (*_WORD_COLUMNS, *_TEXT_COLUMNS)
+        words = table.column(_name(self.text_column), usual, "data.text_column", _unnamed_words(table))
+        last = table.columns[-1] if table.columns[-1] != words else None
+        tags = table.column(_name(self.label_column), _TAG_COLUMNS, "data.label_column", last)
+        return map(self._named, TaggedTable(table, words).sentences(tags))
 
     def _named(self, sentence: TaggedSentence) -> TaggedSentence:
         if not self.tag_names:
             return sentence
         tags = list(sentence.tags)
-        for index, tag in enumerate(tags):
+        for index, tag in enumerate(map(label_key, tags)):
             if tag.isdecimal():
                 if int(tag) >= len(self.tag_names):
                     raise UserError(
@@ -108,20 +111,10 @@ class TaggedFormat:
         return replace(sentence, tags=tags)
 
 
-def _has_suffix(path: Path, suffixes: tuple[str, ...]) -> bool:
-    return path.name.lower().removesuffix(".gz").endswith(suffixes)
+def _unnamed_words(table: Table) -> str:
+    """As in a CoNLL file, they come first, or after a number."""
+    return table.columns[len(table.columns) > 2 and table.sample(table.columns[0]).kind == "number"]
 
 
 def _name(column: Column) -> str | None:
     return None if column is None else str(column)
-
-
-def _strings(row: Row, column: str) -> list[str]:
-    values = row.values.get(column)
-    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
-        raise UserError(
-            f"{row.place}: {column!r} must be a list with a value for each token. Token lists are read from "
-            "JSON Lines and Parquet files."
-        )
-    row.check_unicode(column, values)
-    return values

@@ -2,13 +2,16 @@
 
 import codecs
 import gzip
+import os
 import stat
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
 
 from nlp_lstm.errors import UserError
+from nlp_lstm.limits import placed_lines
 
 DEFAULT_ENCODING = "utf-8-sig"
 BLOCK_CHARACTERS = 1 << 16
@@ -23,11 +26,21 @@ def check_encoding(encoding: str) -> None:
         ) from error
 
 
+def typed_path(name: str | Path) -> Path:
+    """With the home folder for `~`. `Path.expanduser` would raise for a file named `~draft.csv`."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111
+
+
+def format_suffix(path: Path) -> str:
+    """In lower case, and without a last `.gz`."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def find_files(paths: Iterable[str | Path]) -> list[Path]:
     """The named files, and all but the hidden files below the named folders. Names are never patterns."""
     files = []
     for typed in paths:
-        path = Path(typed).expanduser()
+        path = typed_path(typed)
         if path.is_file():
             files.append(path)
         elif path.is_dir():
@@ -48,7 +61,7 @@ def _files_below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
     if (real := folder.resolve()) in above:
         return
     for entry in folder.iterdir():
-        if not entry.name.startswith("."):
+        if not entry.name.startswith((".", "~$")):  # Excel keeps the second kind beside an open workbook.
             mode = entry.stat().st_mode
             if stat.S_ISDIR(mode):
                 yield from _files_below(entry, (*above, real))
@@ -56,13 +69,20 @@ def _files_below(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
                 yield entry
 
 
-def read_text(path: Path, encoding: str) -> Iterator[str]:
-    """The text of a plain or gzipped file, as `decode_stream` gives it."""
+@contextmanager
+def open_bytes(path: Path) -> Iterator[BufferedIOBase]:
+    """A plain or gzipped file."""
     try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-            yield from decode_stream(stream, encoding, str(path))
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+            yield stream
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def read_text(path: Path, encoding: str) -> Iterator[str]:
+    """The text of a plain or gzipped file, as `decode_stream` gives it."""
+    with open_bytes(path) as stream:
+        yield from decode_stream(stream, encoding, str(path))
 
 
 def decode_stream(stream: BufferedIOBase, encoding: str, name: str) -> Iterator[str]:
@@ -99,10 +119,16 @@ def split_lines(pieces: Iterable[str]) -> Iterator[str]:
     unfinished: list[str] = []
     for piece in pieces:
         *ended, rest = piece.split("\n")
-        for end in ended:
-            yield "".join([*unfinished, end])
+        if ended:
+            ended[0] = "".join([*unfinished, ended[0]])
             unfinished.clear()
+            yield from ended
         unfinished.append(rest)
+
+
+def input_lines(path: Path, encoding: str) -> Iterator[str]:
+    """For prediction: a file's lines, each of which knows its place."""
+    return placed_lines(split_lines(read_text(path, encoding)), path)
 
 
 def split_blocks(pieces: Iterable[str]) -> Iterator[str]:

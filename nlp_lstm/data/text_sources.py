@@ -10,7 +10,10 @@ from nlp_lstm.checks import check_choice
 from nlp_lstm.data.cache import file_digest
 from nlp_lstm.data.download import download
 from nlp_lstm.data.hub import HubDataset, HubText
-from nlp_lstm.data.text_files import find_files, read_text
+from nlp_lstm.data.tables import Table, holds_table, read_table
+from nlp_lstm.data.text_files import find_files, input_lines, read_text
+
+USUAL_TEXT = ("text", "sentence", "review", "content", "document", "tweet", "comment", "message", "body")
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -30,23 +33,58 @@ class TextSource(Protocol):
         """Pieces of the text, with LF after every line; None if the source turns out to lack this split."""
 
 
-class FileText:
-    """Files and folders, one after another."""
+@dataclass(frozen=True)
+class TextColumn:
+    """Which column of a table a language model reads."""
 
-    def __init__(self, paths: Paths, encoding: str) -> None:
+    chosen: str | None = None
+    setting: str = "data.text_column"
+
+    def is_in(self, file: Path, encoding: str) -> bool:
+        return self.chosen is not None or holds_table(file, encoding, USUAL_TEXT, needs_header=True)
+
+    def open(self, file: Path, encoding: str) -> tuple[Table, str]:
+        table = read_table(file, encoding, USUAL_TEXT if self.chosen is None else [self.chosen])
+        return table, table.column(self.chosen, USUAL_TEXT, self.setting, table.unnamed_texts())
+
+    def inputs(self, file: Path, encoding: str) -> Iterator[str]:
+        """The text of every row of a table, or else every line."""
+        if not self.is_in(file, encoding):
+            return input_lines(file, encoding)
+        table, column = self.open(file, encoding)
+        return (row.as_input(column) for row in table.rows)
+
+
+class FileText:
+    """Files and folders, one after another. A table gives a line for each row."""
+
+    def __init__(self, paths: Paths, encoding: str, column: TextColumn = TextColumn()) -> None:
         self._names = path_names(paths)
-        self._files = find_files(self._names)
-        self._encoding = encoding
+        self._encoding, self._column = encoding, column
+        # Each file, and whether it is a table. In a folder of other text, such as source code, none is.
+        self._files: list[tuple[Path, bool]] = []
+        for name in self._names:
+            files = find_files([name])
+            are_tables = all(column.is_in(file, encoding) for file in files)
+            self._files += [(file, are_tables) for file in files]
 
     def __str__(self) -> str:
         return ", ".join(self._names) or "an empty list of files"
 
     def identity(self) -> object:
-        return [self._encoding, [file_digest(file) for file in self._files]]
+        return [
+            self._encoding,
+            self._column.chosen,
+            [(file_digest(file), kind) for file, kind in self._files],
+        ]
 
     def read(self) -> Iterator[str]:
-        for file in self._files:
-            yield from read_text(file, self._encoding)
+        for file, holds_rows in self._files:
+            if holds_rows:
+                table, column = self._column.open(file, self._encoding)
+                yield from ((row.text(column) or "").removesuffix("\n") + "\n" for row in table.data_rows())
+            else:
+                yield from read_text(file, self._encoding)
 
 
 @dataclass(frozen=True)

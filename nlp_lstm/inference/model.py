@@ -10,7 +10,7 @@ import torch
 
 from nlp_lstm import model_folder
 from nlp_lstm.checks import check_flag, check_integer
-from nlp_lstm.data.text_files import DEFAULT_ENCODING
+from nlp_lstm.data.text_files import DEFAULT_ENCODING, typed_path
 from nlp_lstm.decoding.sampling import Sampling
 from nlp_lstm.errors import UserError, missing_extra
 from nlp_lstm.tasks.base import Record, Task
@@ -59,7 +59,7 @@ class Model:
         self, file: str | Path, *, encoding: str = DEFAULT_ENCODING, **options: Any
     ) -> Iterator[Any]:
         """What the `predict` command finds in a file: its lines or a table's texts."""
-        return self._task_with(options).read_for_prediction(Path(file).expanduser(), encoding)
+        return self._task_with(options).read_for_prediction(typed_path(file), encoding)
 
     def use_columns(self, text_column: str | None = None, label_column: str | None = None) -> None:
         """Choose the columns for `read_inputs` and `evaluate`, where they differ from those of training."""

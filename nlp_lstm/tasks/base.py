@@ -12,9 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard, TrainingBatches
-from nlp_lstm.data.text_files import read_text, split_lines
+from nlp_lstm.data.text_files import input_lines
 from nlp_lstm.errors import UserError
-from nlp_lstm.limits import placed_lines
 from nlp_lstm.tasks.exhibits import Exhibit, Picture
 
 # Recurrent state carried between batches. Rows are on axis 0 of every tensor.
@@ -128,7 +127,7 @@ class Task(nn.Module, ABC):
 
     def read_for_prediction(self, file: Path, encoding: str) -> Iterator[Any]:
         """The inputs in a user's file."""
-        return placed_lines(split_lines(read_text(file, encoding)), file)
+        return input_lines(file, encoding)
 
     def use_columns(self, text: str | None, label: str | None) -> None:
         """Choose the columns of the tables that the two methods above read."""

@@ -19,7 +19,7 @@ from nlp_lstm.limits import CAPTIONED_STEPS, SENTENCE_TOKENS, TEXT_CHARACTERS, l
 from nlp_lstm.tasks.base import Record
 from nlp_lstm.tasks.exhibits import MOST_EXAMPLES, MOST_TOKENS, Examples, Exhibit, HeatMap, Picture
 from nlp_lstm.tasks.frame_pictures import frames_map, packed_steps, step_extent, step_labels
-from nlp_lstm.tasks.frame_reader import FrameReader
+from nlp_lstm.tasks.frame_reader import FrameReader, answer_every_row
 from nlp_lstm.tasks.inspection import trimmed
 from nlp_lstm.tasks.seq2seq import Tokenizers, Translator
 from nlp_lstm.tasks.seq2seq_exhibits import spread
@@ -55,6 +55,10 @@ class Captioner(Translator):
 
     def read_for_prediction(self, file: Path, encoding: str) -> Iterator[Any]:
         return self._chosen_reader.inputs(file, encoding)
+
+    def predict(self, inputs: Iterable[Any], batch_size: int) -> Iterator[Record]:
+        translate = super().predict
+        return answer_every_row(inputs, lambda filled: translate(filled, batch_size), ("text", "score"))
 
     @property
     def _chosen_reader(self) -> FrameReader:

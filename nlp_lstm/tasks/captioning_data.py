@@ -12,7 +12,7 @@ from nlp_lstm.data.batch import EvaluationBatches, Shard, TrainingBatches
 from nlp_lstm.data.frame_sources import DEMOS
 from nlp_lstm.data.frame_tables import lists_frames
 from nlp_lstm.data.pairs import EncodedPairs, as_sentence
-from nlp_lstm.data.tables import is_table
+from nlp_lstm.data.tables import tables_among
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, find_files
 from nlp_lstm.data.text_sources import path_names
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
@@ -60,7 +60,8 @@ def _has_frames(settings: Mapping[str, Any]) -> bool:
         return (settings.get("preset") or {}).get("demo") in DEMOS
     if settings.get("id_column") is not None:
         return True
-    table = next(filter(is_table, find_files(path_names(train))), None)
+    files = find_files(path_names(train))
+    table = next(iter(tables_among(files) or files), None)
     encoding = settings.get("encoding", DEFAULT_ENCODING)
     return table is not None and lists_frames(table, encoding, None if source is None else str(source))
 

@@ -166,7 +166,7 @@ class ForecastData:
             yield from (read_sheet(file, self._encoding) for file in find_files(path_names(paths)))
         elif preset.hub is not None:
             if table := hub_table(HubDataset(preset.hub, preset.hub_config), split):
-                yield table_sheet(table, is_typed=True)
+                yield table_sheet(table)
         elif split == "train":
             if preset.downloads.keys() == {"train"}:
                 yield read_sheet(download(**preset.downloads[split]), "utf-8")

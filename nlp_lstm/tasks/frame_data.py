@@ -19,6 +19,7 @@ from nlp_lstm.data.frame_format import Clip, FrameFormat
 from nlp_lstm.data.frame_sources import FrameSource, frame_sources
 from nlp_lstm.data.frame_splits import STEPS_FILE, FrameSplit, read_steps
 from nlp_lstm.data.frame_tables import FrameColumns
+from nlp_lstm.data.labels import label_key
 from nlp_lstm.data.origin import Origin
 from nlp_lstm.data.split import hold_out
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
@@ -34,7 +35,7 @@ from nlp_lstm.tasks.text_encoder import TextEncoder
 _log = logging.getLogger(__name__)
 
 # Raise it whenever the same files and settings, or a demo, would give other steps.
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -201,7 +202,7 @@ class FrameData:
         whole = (folder / "train").rename(folder / "whole")
         sequences = FrameSplit.load(whole, frame_format).sequences()
         keys = [hashlib.sha256(steps.tobytes()).digest() for steps in sequences]
-        labels = [clip.target for clip in clips] if self.role == "label" else None
+        labels = [label_key(clip.target) for clip in clips] if self.role == "label" else None
         kept, held = hold_out(keys, list(map(len, sequences)), labels)
         if not held:
             raise UserError(

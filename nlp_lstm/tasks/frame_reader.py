@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import tee
 from pathlib import Path
 from typing import Any, Self
 
@@ -64,7 +65,7 @@ class FrameReader:
         """The steps of one input, or of a table's first sequence."""
         if isinstance(source, str | Path) and is_table(Path(source)):
             table = listed_path(Path(), str(source))
-            if (source := next(self.inputs(table, DEFAULT_ENCODING), None)) is None:
+            if (source := next(filter(None, self.inputs(table, DEFAULT_ENCODING)), None)) is None:
                 raise UserError(f"There are no sequences in {table}.")
         return torch.from_numpy(self.format.steps(source))
 
@@ -75,6 +76,19 @@ class FrameReader:
     @property
     def _chosen(self) -> FrameColumns:
         return self.columns.for_use(self.source_column, self.target_column)
+
+
+def answer_every_row(
+    inputs: Iterable[Any], predict: Callable[[Iterable[Any]], Iterator[Record]], keys: Sequence[str]
+) -> Iterator[Record]:
+    """An empty row or line names no frames. It gets None under `keys`, so that the answers stay in line."""
+
+    def is_empty(given: Any) -> bool:
+        return isinstance(given, str) and not given.strip()
+
+    everything, ahead = tee(inputs)
+    records = predict(each for each in ahead if not is_empty(each))
+    return (dict.fromkeys(keys) if is_empty(each) else next(records) for each in everything)
 
 
 class ReadsFrames(Task):
@@ -117,4 +131,7 @@ class ReadsFrames(Task):
             with self.evaluating():
                 return list(records(steps.to(self.device), batch_sizes))
 
-        return map_in_buckets(inputs, batch_size, self.reader.steps, process)
+        keys = ("label", "probabilities") if self.reader.columns.role == "label" else ("text", "score")
+        return answer_every_row(
+            inputs, lambda filled: map_in_buckets(filled, batch_size, self.reader.steps, process), keys
+        )

@@ -15,9 +15,10 @@ from nlp_lstm.data.buckets import map_in_buckets
 from nlp_lstm.data.corpus import TokenStream, tokenize_source
 from nlp_lstm.data.sentences import EvaluationSentences
 from nlp_lstm.data.streams import EVALUATION_WINDOW, PADDING, EvaluationStreams
-from nlp_lstm.data.text_sources import FileText
+from nlp_lstm.data.text_sources import FileText, TextColumn
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.decoding.sampling import Sampling
+from nlp_lstm.errors import UserError
 from nlp_lstm.limits import limited
 from nlp_lstm.nn import linear_cross_entropy, target_log_probabilities
 from nlp_lstm.tasks import lm_exhibits
@@ -36,6 +37,7 @@ class LanguageModel(Task):
     ) -> None:
         super().__init__()
         self.tokenizer = tokenizer
+        self._column = TextColumn(setting="--text-column")
         self.settings = settings
         self.network = LanguageNetwork(len(tokenizer), settings, orthogonal)
 
@@ -80,7 +82,15 @@ class LanguageModel(Task):
         return cut_for_evaluation(stream, self.tokenizer, self.settings.bidirectional, batch_size, Shard())
 
     def read_stream(self, files: Sequence[Path], encoding: str) -> TokenStream:
-        return tokenize_source(FileText(list(files), encoding), self.tokenizer)
+        return tokenize_source(FileText(list(files), encoding, self._column), self.tokenizer)
+
+    def read_for_prediction(self, file: Path, encoding: str) -> Iterator[Any]:
+        return self._column.inputs(file, encoding)
+
+    def use_columns(self, text: str | None, label: str | None) -> None:
+        if label is not None:
+            raise UserError("A language model reads no labels. Leave --label-column out.")
+        self._column = TextColumn(text, "--text-column")
 
     def predict(self, inputs: Iterable[str], batch_size: int) -> Iterator[Record]:
         """Score each text as one whole line, its line end included."""

@@ -16,7 +16,7 @@ from nlp_lstm.data.sentences import TrainingSentences
 from nlp_lstm.data.streams import TrainingStreams
 from nlp_lstm.data.tables import is_table
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
-from nlp_lstm.data.text_sources import FileText, Paths, TextSource, path_names
+from nlp_lstm.data.text_sources import FileText, Paths, TextColumn, TextSource, path_names
 from nlp_lstm.data.tokenizer import TokenizerSettings
 from nlp_lstm.errors import UserError
 from nlp_lstm.limits import WINDOW_TOKENS
@@ -59,15 +59,13 @@ class LanguageModelData:
         WINDOW_TOKENS.check_setting("data.bptt", bptt)
         check_encoding(encoding)
         self._origin = Origin(train, val, test, hub, hub_config, preset)
-        if text_column is not None and self._origin.preset.hub is None:
-            raise UserError(
-                "data.text_column applies to data.hub. A language model reads files as plain text."
-            )
+        if text_column is not None and train is None and self._origin.preset.hub is None:
+            raise UserError("data.text_column applies to tables and to data.hub. This preset is plain text.")
         if tables := [name for name in path_names(train or []) if is_table(Path(name))]:
             _log.warning(
-                "A language model reads %s as plain text. To classify, add task=sentiment.", tables[0]
+                "A language model reads only the texts of %s. To classify, add task=sentiment.", tables[0]
             )
-        self._text_column = "text" if text_column is None else str(text_column)
+        self._column = TextColumn(None if text_column is None else str(text_column))
         self._tokenizer_settings = TokenizerSettings(**tokenizer)
         self._start = Start(LanguageModel.name, pretrained_embeddings, init_from)
         self._start.check_tokenizer(self._tokenizer_settings)
@@ -81,10 +79,10 @@ class LanguageModelData:
         sources: dict[str, TextSource] = {}
         for split, paths in self._origin.paths.items():
             if paths is None:
-                if source := self._origin.preset.source(split, self._text_column):
+                if source := self._origin.preset.source(split, self._column.chosen or "text"):
                     sources[split] = source
             else:
-                sources[split] = FileText(paths, self._encoding)
+                sources[split] = FileText(paths, self._encoding, self._column)
         tokenizer = self._start.given_tokenizer or self._tokenizer_settings
         return prepare_corpus(sources, tokenizer, validate=self._origin.validates)
 

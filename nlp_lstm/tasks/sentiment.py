@@ -19,7 +19,6 @@ from nlp_lstm.data.labelled_sources import Columns, Example, LabelledFiles, read
 from nlp_lstm.data.labelled_texts import LabelledTexts, encode_texts
 from nlp_lstm.data.labels import Labels
 from nlp_lstm.data.ragged import Ragged
-from nlp_lstm.data.tables import is_table
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.errors import UserError
 from nlp_lstm.limits import TEXT_CHARACTERS, TEXT_TOKENS, limited
@@ -112,9 +111,7 @@ class Classifier(PooledClassifier):
         return EvaluationBuckets(split.texts.lengths, split.collate, batch_size, Shard(), MOST_STEPS)
 
     def read_for_prediction(self, file: Path, encoding: str) -> Iterator[Any]:
-        if is_table(file) or self._columns.text is not None:
-            return read_texts(file, encoding, self._columns)
-        return super().read_for_prediction(file, encoding)
+        return read_texts(file, encoding, self._columns)
 
     def predict(self, inputs: Iterable[str], batch_size: int) -> Iterator[Record]:
         encode = limited(

@@ -16,9 +16,9 @@ from nlp_lstm.data.buckets import MOST_STEPS, EvaluationBuckets, TrainingBuckets
 from nlp_lstm.data.cache import cached_folder, file_digest
 from nlp_lstm.data.labelled_sources import Columns, Example, LabelledSource, labelled_sources
 from nlp_lstm.data.labelled_texts import LabelledTexts
-from nlp_lstm.data.labels import LABELS_FILE, Labels
+from nlp_lstm.data.labels import LABELS_FILE, Labels, label_key
 from nlp_lstm.data.origin import Origin
-from nlp_lstm.data.split import hold_out
+from nlp_lstm.data.split import hold_out, text_key
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
 from nlp_lstm.data.text_sources import Paths
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
@@ -33,7 +33,7 @@ from nlp_lstm.tasks.start import Start
 _log = logging.getLogger(__name__)
 
 # Raise it whenever the same files and settings would give other examples.
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -191,8 +191,9 @@ class ClassifierData:
 
 def _split(examples: list[Example], source: LabelledSource) -> tuple[list[Example], list[Example]]:
     """Texts that differ only in case or spacing count as identical. Words stand in for tokens."""
-    keys = [" ".join(example.text.casefold().split()) for example in examples]
-    kept, held = hold_out(keys, [key.count(" ") + 1 for key in keys], [example.label for example in examples])
+    keys = [text_key(example.text) for example in examples]
+    labels = [label_key(example.label) for example in examples]
+    kept, held = hold_out(keys, [key.count(" ") + 1 for key in keys], labels)
     if not held:
         raise UserError(
             f"There are too few different texts of each label in {source} to split a validation part off. "

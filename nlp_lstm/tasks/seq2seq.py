@@ -1,6 +1,7 @@
 """The translator: its loss, metrics and predictions."""
 
 import copy
+import logging
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -15,10 +16,9 @@ from torch.nn.utils.rnn import PackedSequence
 from nlp_lstm.checks import check_flag, check_number
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
 from nlp_lstm.data.buckets import Collate, EvaluationBuckets, longest_first, map_in_buckets
-from nlp_lstm.data.pair_sources import Pair, PairColumns, PairFiles, read_source_column
+from nlp_lstm.data.pair_sources import Pair, PairColumns, PairFiles, read_sources
 from nlp_lstm.data.pairs import EncodedPairs, decode_sentence, encode_sentences, token_texts
 from nlp_lstm.data.ragged import Ragged
-from nlp_lstm.data.tables import is_table
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.decoding.beam import Hypothesis, Search
 from nlp_lstm.decoding.sampling import Sampling
@@ -33,6 +33,7 @@ from nlp_lstm.tasks.saved import TOKENIZER_FILE
 from nlp_lstm.tasks.seq2seq_metrics import overlap_counts, overlap_scores, overlap_signatures
 from nlp_lstm.tasks.seq2seq_network import TranslatorNetwork, TranslatorSettings
 
+_log = logging.getLogger(__name__)
 TARGET_TOKENIZER_FILE = "target_tokenizer.json"
 # The settings of `Search` that a run chooses and a model keeps as its defaults.
 SAVED_SEARCH = ("beam_size", "length_penalty", "no_repeat_ngram", "max_length")
@@ -159,7 +160,10 @@ class Translator(Task):
 
     def _read_pairs(self, files: Sequence[Path], encoding: str) -> EncodedPairs:
         source = PairFiles(list(files), encoding)
-        pairs = source.read(self._columns).pairs
+        reading = source.read(self._columns)
+        for note in reading.notes:
+            _log.warning("%s", note)
+        pairs = reading.pairs
         check_characters(pairs)
         if not pairs:
             raise UserError(f"There are no pairs in {source}.")
@@ -168,9 +172,7 @@ class Translator(Task):
         return encoded
 
     def read_for_prediction(self, file: Path, encoding: str) -> Iterator[Any]:
-        if is_table(file) or self._columns.source is not None:
-            return read_source_column(file, encoding, self._columns)
-        return super().read_for_prediction(file, encoding)
+        return read_sources(file, encoding, self._columns)
 
     def predict(self, inputs: Iterable[Any], batch_size: int) -> Iterator[Record]:
         sampling = self._sampling

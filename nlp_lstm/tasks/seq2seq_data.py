@@ -16,7 +16,7 @@ from nlp_lstm.data.cache import cached_folder, file_digest
 from nlp_lstm.data.origin import Origin
 from nlp_lstm.data.pair_sources import Pair, PairColumns, PairSource, pair_sources
 from nlp_lstm.data.pairs import EncodedPairs, as_sentence
-from nlp_lstm.data.split import hold_out
+from nlp_lstm.data.split import hold_out, text_key
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
 from nlp_lstm.data.text_sources import Paths
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
@@ -29,7 +29,7 @@ from nlp_lstm.tasks.start import Start
 _log = logging.getLogger(__name__)
 
 # Raise it whenever the same files and settings would give other examples.
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _LEAST_LENGTH_RATIO = 2.0
 
 
@@ -183,6 +183,7 @@ class TranslatorData:
         for split, source in sources.items():
             if (reading := source.read(self._columns)) is None:
                 continue
+            notes += reading.notes
             check_characters(reading.pairs)
             if any(pair.target.strip() for pair in reading.pairs):
                 splits[split], columns[split] = reading.pairs, reading.columns
@@ -211,7 +212,7 @@ def _note(split: str, pairs: list[Pair], fault: str, found: np.ndarray) -> str:
 
 def _split(pairs: list[Pair], source: PairSource) -> tuple[list[Pair], list[Pair]]:
     """Sources that differ only in case or spacing count as identical. Words stand in for tokens."""
-    keys = [" ".join(pair.source.casefold().split()) for pair in pairs]
+    keys = [text_key(pair.source) for pair in pairs]
     kept, held = hold_out(keys, [len(pair.source.split()) + len(pair.target.split()) for pair in pairs])
     if not held:
         raise UserError(

@@ -178,8 +178,9 @@ class TaggingData:
             ]
         if rewritten:
             _log.info(
-                "Tags rewritten as valid %s for the same entities: %d, the first at %s.",
-                *(tags.scheme, len(rewritten), rewritten[0]),
+                "Tags rewritten %s: %d, the first at %s.",
+                f"as valid {tags.scheme} for the same entities" if tags.scheme else "in their usual spelling",
+                *(len(rewritten), rewritten[0]),
             )
         if all(name.isdecimal() for name in tags.labels.names):
             _log.info("The tags are numbers. If they stand for entity tags, name them with data.tag_names.")

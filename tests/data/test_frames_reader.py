@@ -36,7 +36,8 @@ def test_a_manifests_paths_are_relative_to_it(tmp_path):
     assert FrameFormat(2, 2).steps(clip).tolist() == [[[0, 1], [2, 3]], [[4, 5], [4, 5]]]
     (tmp_path / "list.txt").write_text("é [1]/a.npy\n")
     for file in ("list.txt", "é [1]/a.npy", "rows.csv"):
-        (listed,) = read_frame_inputs(tmp_path / file, "utf-8", found.for_use())
+        *empty, listed = read_frame_inputs(tmp_path / file, "utf-8", found.for_use())
+        assert empty == [""] * (file == "rows.csv")
         assert FrameFormat(2).frames(listed).shape == (3, 2)
 
 

@@ -30,7 +30,7 @@ AWKWARD = [
 
 
 def values(path):
-    return [dict(row.values) for row in read_table(path, "utf-8-sig").rows]
+    return [dict(row.values) for row in read_table(path, "utf-8-sig", ["text"]).rows]
 
 
 def write(path, rows):
@@ -70,11 +70,11 @@ def test_stray_quotes_in_a_tsv_swallow_nothing(tmp_path, texts):
     assert [row["text"] for row in values(tmp_path / "a.tsv")] == texts
 
 
-def test_a_blank_line_is_a_row_only_in_a_single_column(tmp_path):
+def test_a_blank_line_is_a_row_unless_it_trails_several_columns(tmp_path):
     (tmp_path / "one.csv").write_text("text\na\n\nb\n")
-    (tmp_path / "two.csv").write_text("text,label\na,x\n\nb,y\n")
+    (tmp_path / "two.csv").write_text("text,label\na,x\n\nb,y\n\n")
     assert [row["text"] for row in values(tmp_path / "one.csv")] == ["a", "", "b"]
-    assert [row["text"] for row in values(tmp_path / "two.csv")] == ["a", "b"]
+    assert [row["text"] for row in values(tmp_path / "two.csv")] == ["a", "", "b"]
 
 
 def test_parquet_from_the_datasets_library_has_named_classes(tmp_path):
@@ -94,13 +94,17 @@ def test_parquet_from_the_datasets_library_has_named_classes(tmp_path):
     ("name", "content", "message"),
     [
         ("a.csv", 'text,label\n"two\nlines",x\na,b,c\n', r"a.csv, line 4: 3 fields, where the header has 2"),
-        ("a.tsv", "text\tlabel\na\tx\nb\n", r"a.tsv, line 3: 1 field"),
+        ("a.csv", "text,label,note\na,x,\nb,y,\nc, d,x,\ne,y,\n", "line 4: 4 fields, where the header has 3"),
+        ("a.csv", "text,label,,\na,x,,\nb,y,,\nc, d,x,,\ne,y,,\n", "line 4: 5 fields"),
+        ("a.csv", "a,x\nb,y\nc, d,x\ne,x\nf,y\ng,x\n", "line 3: 3 fields, where the first rows have 2"),
         ("a.csv", 'text,label\na,x\n"open,x\nb,y\n', "a.csv, line 3: a field that starts with a quote"),
         ("a.jsonl", '{"a": 1}\n{"a": \n', "a.jsonl, line 2: this is not JSON"),
         ("a.jsonl", "[1]\n", "a.jsonl, line 1: each line must be a JSON object"),
         ("a.csv", "", "a.csv is empty"),
         ("a.parquet", "text", "Cannot read .*a.parquet"),
-        ("a.txt", "text", "a.txt is not a table"),
+        ("a.xlsx", "text", "Cannot read .*a.xlsx as a spreadsheet"),
+        ("a.json", '[{"a": 1},\n{"a": }]', "a.json, line 2: this is not JSON"),
+        ("a.json", '{"train": [{"a": 1}], "test": [{"a": 2}]}', "several tables: train, test"),
     ],
 )
 def test_mistakes_are_placed(tmp_path, name, content, message):
@@ -111,9 +115,9 @@ def test_mistakes_are_placed(tmp_path, name, content, message):
 
 def test_columns_are_found_in_any_case_or_listed(tmp_path):
     (tmp_path / "a.csv").write_text("id, Review,x,x\n")
-    table = read_table(tmp_path / "a.csv", "utf-8")
-    assert table.column(None, ["text", "review"], "data.text_column") == " Review"
-    with pytest.raises(UserError, match=r"no column named 'body'.*'id', ' Review'.*data.text_column"):
+    table = read_table(tmp_path / "a.csv", "utf-8", ["review"])
+    assert table.column(None, ["text", "review"], "data.text_column") == "Review"
+    with pytest.raises(UserError, match=r"no column named 'body'.*'id', 'Review'.*data.text_column"):
         table.column("body", ["review"], "data.text_column")
     with pytest.raises(UserError, match="2 columns named 'x'"):
         table.column("x", [], "data.text_column")

@@ -107,6 +107,13 @@ def test_a_manifest_standard_input_and_arrays_agree(trained, files, capsys, monk
         assert list(map(json.loads, capsys.readouterr().out.splitlines())) == expected
 
 
+def test_an_empty_row_keeps_its_place_among_the_answers(trained, files):
+    model, key = nlp_lstm.load(trained[1] / "model"), TASKS[trained[0]][1]
+    (files / "gaps.csv").write_text("path,note\n,\ntest0.npy,\n\ntest1.npy,\n,\n")
+    records = model.predict(model.read_inputs(files / "gaps.csv"))
+    assert [record[key] for record in records] == [None, WORDS[0], None, WORDS[1], None]
+
+
 def test_exhibits_and_inspect_draw_over_the_steps(trained, files):
     model = nlp_lstm.load(trained[1] / "model").task
     with model.evaluating():

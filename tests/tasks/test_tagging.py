@@ -229,14 +229,14 @@ def test_every_format_gives_the_same_data(tmp_path, caplog):
     ("name", "text", "settings", "message"),
     [
         ("a.txt", "a O\nb O\n", {}, "a.txt, line 1: every token from here on has the tag 'O'"),
-        ("a.txt", "a O\nb B-X\n\nc o\n", {}, "a.txt, line 4: 'o' is not an entity tag.*data.entities=false"),
+        ("a.txt", "a O\nb B-X\n\nc 0\n", {}, "a.txt, line 4: '0' is not an entity tag.*data.entities=false"),
         ("a.txt", "a X\nb Y\n", {"val": None}, "too few different sentences"),
         ("a.txt", "a 0\nb 2\n", {"tag_names": ["O", "B"]}, "a.txt, line 2: the tag 2 has no name"),
         ("a.jsonl", '{"tokens": ["a"], "tags": []}', {}, "a.jsonl, line 1: there are 1 tokens but 0 tags"),
         ("a.jsonl", '{"tokens": ["a"], "tags": [" "]}', {}, "a.jsonl, line 1: 'a' has no tag"),
         ("a.jsonl", '{"tokens": ["a"], "tags": [null]}', {}, "a.jsonl, line 1: 'tags' must be a list"),
-        ("a.jsonl", '{"tokens": ["a"], "pos": ["X"]}', {}, "Its columns are: 'tokens', 'pos'"),
-        ("a.csv", "tokens,tags\na,X\n", {}, "a.csv, line 2: 'tokens' must be a list"),
+        ("a.jsonl", '{"tokens": ["a"], "kinds": ["X"]}', {}, "Its columns are: 'tokens', 'kinds'"),
+        ("a.csv", "tokens,tags\na b c,X Y\n", {}, "a.csv, line 2: there are 3 tokens but 2 tags"),
     ],
 )
 def test_bad_input_is_named_with_its_line(tmp_path, name, text, settings, message):
