@@ -131,6 +131,20 @@ class SeriesReader:
             self._is_settled = True
         return [recordings[key] for key in groups]
 
+    def read_array(self, given: object, name: str) -> Recording | None:
+        """What `read` would find in a full array of just the target columns, without spelling out each number."""
+        if type(given) is not np.ndarray or given.dtype.kind not in "iuf" or given.ndim not in (1, 2):
+            return None
+        format, names = self.format, self.format.target_columns or ()
+        # Columns of an array are named 1, 2, 3, ..., and these names would choose among them.
+        is_reordered = any(name.isdecimal() and name != str(number) for number, name in enumerate(names, 1))
+        if is_reordered or format.decimal or format.series_column or not given.size:
+            return None
+        values = given.reshape(len(given), -1).astype(np.float64)
+        return (
+            Recording(name, values) if values.shape[1] == len(names) and np.isfinite(values).all() else None
+        )
+
     def told(self) -> list[str]:
         """The notes, cut short where many series each have their own."""
         rest = len(self.notes) - _MOST_NOTES

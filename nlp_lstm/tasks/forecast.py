@@ -91,7 +91,8 @@ class Forecaster(Task):
 
     def read(self, given: Any, name: str = "the input") -> list[Recording]:
         reader = SeriesReader(self.format, is_settled=True)
-        recordings = reader.read(as_sheet(given, name))
+        whole = reader.read_array(given, name)
+        recordings = reader.read(as_sheet(given, name)) if whole is None else [whole]
         check_dated(recordings, self.settings)
         for note in reader.told():
             _log.warning("%s", note)
@@ -107,11 +108,13 @@ class Forecaster(Task):
             raise UserError(
                 f"The model reads the last {lookback} steps, but {recording.name} has {count}.{advice}"
             )
-        if (empty := np.isnan(recording.values[-lookback:]).all(0)).any():
-            raise UserError(
-                f"{self.columns[empty.argmax()]!r} has no value in the last {lookback} steps of {recording.name}."
-            )
-        history = self.scaling.standardised(filled(recording.values)[-lookback:], recording.name)
+        window = recording.values[-lookback:]
+        if (missing := np.isnan(window)).any():
+            if (empty := missing.all(0)).any():
+                column = self.columns[empty.argmax()]
+                raise UserError(f"{column!r} has no value in the last {lookback} steps of {recording.name}.")
+            window = filled(recording.values)[-lookback:]
+        history = self.scaling.standardised(window, recording.name)
         return history, recording.phases_of(np.array(count), self.span.season)
 
     def predict(self, inputs: Iterable[Any], batch_size: int) -> Iterator[Record]:

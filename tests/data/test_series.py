@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from nlp_lstm.data.number_spellings import DECIMALS, NumberColumn, read_number
 from nlp_lstm.data.series import SeriesFormat, SeriesReader
 from nlp_lstm.data.sheets import as_sheet, read_sheet
 from nlp_lstm.data.windows import find_season
@@ -186,3 +187,38 @@ def test_a_season_is_found_only_where_there_is_one():
     noise, steps = np.random.default_rng(0).normal(size=(300, 1)), np.arange(300.0)[:, None]
     assert find_season(np.sin(2 * np.pi * steps / 17) + 0.1 * noise + 0.02 * steps) == 17
     assert find_season(noise) == find_season(steps) == 1
+
+
+@pytest.mark.parametrize("decimal", DECIMALS)
+def test_a_plain_column_is_read_as_each_of_its_cells_is(decimal):
+    generator = random.Random(0)
+    for _ in range(2000):
+        text = "".join(generator.choices("-+.019eE", k=generator.randrange(7)))
+        if (expected := read_number(text, decimal)) is None:
+            with pytest.raises(UserError):
+                NumberColumn("x", ["1", text], str, decimal)
+        else:
+            np.testing.assert_equal(
+                NumberColumn("x", ["1", text], str, decimal).values(decimal), [1, expected]
+            )
+
+
+@pytest.mark.parametrize(
+    ("names", "given", "is_direct"),
+    [
+        (["a", "b"], np.float32([[0.1, 1234], [-1e-9, 1.234]]), True),
+        (["1", "2"], np.arange(6).reshape(3, 2), True),
+        (["a"], np.array([1.5, 2.5]), True),
+        (["2", "1"], np.arange(6).reshape(3, 2), False),
+        (["a", "b"], np.array([[NAN, NAN], [1, 2]]), False),
+        (["a"], np.arange(6).reshape(3, 2), False),
+        (["a"], np.array([True, False]), False),
+    ],
+)
+def test_an_array_is_taken_directly_only_where_its_text_would_say_the_same(names, given, is_direct):
+    reader = SeriesReader(SeriesFormat(names), is_settled=True)
+    direct = reader.read_array(given, "the input")
+    assert (direct is not None) == is_direct
+    if is_direct:
+        (spelt,) = reader.read(as_sheet(given, "the input"))
+        np.testing.assert_equal(vars(direct), vars(spelt))
