@@ -101,8 +101,9 @@ class FrameFormat:
     def steps(self, source: Any) -> np.ndarray:
         """[steps, stack, features]. The last frame is repeated to fill the last step."""
         frames = self.frames(source)
-        places = np.arange(len(frames) + -len(frames) % self.stack).clip(max=len(frames) - 1)
-        return frames[places.reshape(-1, self.stack)]
+        if spare := -len(frames) % self.stack:
+            frames = np.concatenate([frames, frames[-1:].repeat(spare, 0)])
+        return np.ascontiguousarray(frames).reshape(-1, self.stack, self.features)
 
 
 def names_frames(value: object) -> bool:
@@ -158,9 +159,9 @@ def _checked(values: Any, name: str, row: str, column: str, rate: int) -> np.nda
     FRAMES.check(audio.frame_count(len(array), rate), name)
     with np.errstate(over="ignore"):
         array = np.array(array.reshape(len(array), -1), np.float32)
-    if not (finite := np.isfinite(array).all(1)).all():
+    if not (finite := np.isfinite(array)).all():
         raise UserError(
-            f"{name} has a missing or infinite value in {row} {finite.argmin():,}, counting from 0."
+            f"{name} has a missing or infinite value in {row} {finite.all(1).argmin():,}, counting from 0."
         )
     return array
 

@@ -53,6 +53,14 @@ class Ragged:
         return type(self)(self.values[kept.repeat(self.lengths)], np.append(0, self.lengths[kept].cumsum()))
 
 
+def unpack(rows: Tensor, batch_sizes: Tensor) -> list[np.ndarray]:
+    """Each sequence of packed `rows` [N]."""
+    real = np.arange(int(batch_sizes[0]))[:, None] < batch_sizes.numpy()  # [B, T]
+    padded = np.zeros(real.shape, (values := rows.cpu().numpy()).dtype)
+    padded.T[real.T] = values
+    return [row[:length] for row, length in zip(padded, real.sum(1).tolist(), strict=True)]
+
+
 def packed_order(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, Tensor]:
     """The step [N] and the sequence [N] of each packed row, and `batch_sizes` [T], for falling `lengths`."""
     sizes = np.searchsorted(-lengths, -np.arange(lengths[0]))

@@ -20,7 +20,7 @@ WORD_END = 12
 
 
 class EncodedSentences:
-    """Sentences of one word or more."""
+    """Only sentences of one word or more can go into a batch."""
 
     def __init__(
         self,

@@ -3,7 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, Self
@@ -82,7 +82,11 @@ class Task(nn.Module, ABC):
         if was_training:  # Changing the mode visits every module, which is slow beside a small batch.
             self.eval()
         try:
-            with _WITHOUT_TF32, torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+            kind = self.device.type
+            in_fp32 = (
+                torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+            )
+            with _WITHOUT_TF32, torch.no_grad(), in_fp32:
                 yield
         finally:
             if was_training:

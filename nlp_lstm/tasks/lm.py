@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
 from nlp_lstm.data.buckets import map_in_buckets
@@ -96,31 +97,35 @@ class LanguageModel(Task):
         """Score each text as one whole line, its line end included."""
         return map_in_buckets(inputs, batch_size, limited(self._encode_lines, None), self._score_lines)
 
-    def _encode_lines(self, texts: list[str]) -> list[Tensor]:
+    def _encode_lines(self, texts: list[str]) -> list[list[int]]:
         line_end = self.tokenizer.line_end
-        return [torch.tensor([line_end, *ids, line_end]) for ids in self.tokenizer.encode_batch(texts)]
+        return [[line_end, *ids, line_end] for ids in self.tokenizer.encode_batch(texts)]
 
-    def _score_lines(self, lines: list[Tensor]) -> Iterator[Record]:
+    def _score_lines(self, lines: list[list[int]]) -> Iterator[Record]:
         with self.evaluating():
             ways = [self._log_probabilities(lines, way) for way in range(len(self.network.readers))]
-        for line, score in zip(lines, torch.stack(ways).mean(0).tolist(), strict=True):
+        for line, score in zip(lines, (sum(ways[1:], ways[0]) / len(ways)).tolist(), strict=True):
             yield line_record(score, len(line) - 1)
 
-    def _log_probabilities(self, lines: list[Tensor], direction: int) -> Tensor:
+    def _log_probabilities(self, lines: list[list[int]], direction: int) -> np.ndarray:
         """[B] for lines that come longest first. They are read in windows, and drop out as they end."""
         network = self.network
-        lines = [line.flip(0) for line in lines] if direction else lines
-        scores = torch.zeros(len(lines), dtype=torch.float64)
+        lines = [line[::-1] for line in lines] if direction else lines
+        scores = np.zeros(len(lines))
         state: State = ()
         for begin in range(0, len(lines[0]) - 1, EVALUATION_WINDOW):
             pieces = [line[begin : begin + EVALUATION_WINDOW + 1] for line in lines if len(line) > begin + 1]
-            tokens = pad_sequence(pieces, padding_value=PADDING).to(self.device)  # [T + 1, B]
-            state = tuple(part[: len(pieces)] for part in state)
-            features, _, state = network(tokens[:-1].clamp(min=0), state, direction)
-            window = target_log_probabilities(
-                features.flatten(0, 1), network.output_weight, network.output_bias, tokens[1:].flatten()
+            padded = np.array(list(zip_longest(*pieces, fillvalue=PADDING)), np.int64)  # [T + 1, B]
+            inputs, targets = (
+                torch.from_numpy(part).to(self.device)
+                for part in (padded[:-1].clip(min=0), padded[1:].ravel())
             )
-            scores[: len(pieces)] += window.view(-1, len(pieces)).cpu().double().sum(0)
+            state = tuple(part[: len(pieces)] for part in state)
+            features, _, state = network(inputs, state, direction)
+            window = target_log_probabilities(
+                features.flatten(0, 1), network.output_weight, network.output_bias, targets
+            )
+            scores[: len(pieces)] += window.cpu().numpy().reshape(-1, len(pieces)).sum(0, np.float64)
         return scores
 
     def generate(self, prompt: str, max_tokens: int, sampling: Sampling) -> str:
@@ -178,5 +183,7 @@ def _changes(output: Tensor, batch_sizes: Tensor | None) -> Tensor:
 
 
 def _perplexity(loss: float) -> float:
-    """Infinite for a diverged model, where `math.exp` would raise."""
-    return torch.tensor(loss, dtype=torch.float64).exp().item()
+    try:
+        return math.exp(loss)
+    except OverflowError:  # A diverged model.
+        return math.inf

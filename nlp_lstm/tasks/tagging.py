@@ -10,13 +10,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import PackedSequence, unpack_sequence
+from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
 from nlp_lstm.data.buckets import MOST_STEPS, EvaluationBuckets, map_in_buckets
 from nlp_lstm.data.conll import TaggedSentence
 from nlp_lstm.data.entities import allowed_pairs, find_entities
 from nlp_lstm.data.labels import Labels
+from nlp_lstm.data.ragged import unpack
 from nlp_lstm.data.tag_set import TagSet
 from nlp_lstm.data.tagged_sources import TaggedFormat
 from nlp_lstm.data.tokenizer import Tokenizer, check_texts
@@ -63,6 +64,18 @@ class SplitText:
     @property
     def words(self) -> list[str]:
         return [self.text[start:end] for start, end in self.spans]
+
+
+@dataclass(frozen=True)
+class _Pooled:
+    """An input to `predict`. Those that are read together are encoded together, as they share many words."""
+
+    text: SplitText
+    pool: EncodedSentences
+    number: int
+
+    def __len__(self) -> int:
+        return len(self.text)
 
 
 class Tagger(Task):
@@ -119,8 +132,7 @@ class Tagger(Task):
     def _sentences(self, ids: Tensor, batch_sizes: Tensor) -> list[list[str]]:
         """The names of packed tags [N], sentence by sentence."""
         names = self.tags.labels.names
-        rows = unpack_sequence(PackedSequence(ids.cpu(), batch_sizes))
-        return [[names[index] for index in row.tolist()] for row in rows]
+        return [[names[index] for index in row.tolist()] for row in unpack(ids, batch_sizes)]
 
     def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
         encoded = self.vocabularies.encode(self.file_format.read_files(files, encoding))
@@ -138,7 +150,12 @@ class Tagger(Task):
     def predict(self, inputs: Iterable[str | Sequence[str]], batch_size: int) -> Iterator[Record]:
         """Each input is a text, or a list of words, whose offsets are then as if spaces joined them."""
         split = limited(lambda pool: list(map(self._split, pool)), TAGGED_WORDS)
-        return map_in_buckets(inputs, batch_size, split, self._tag)
+        return map_in_buckets(inputs, batch_size, lambda pool: self._encode(split(pool)), self._tag)
+
+    def _encode(self, texts: Sequence[SplitText]) -> list[_Pooled]:
+        fitted = self.vocabularies
+        pool = EncodedSentences([text.words for text in texts], fitted.tokenizer, fitted.characters)
+        return [_Pooled(text, pool, number) for number, text in enumerate(texts)]
 
     def _split(self, text: str | Sequence[str]) -> SplitText:
         if not isinstance(text, list | tuple):
@@ -150,16 +167,15 @@ class Tagger(Task):
             " ".join(text), [(at, at + len(word)) for word, at in zip(text, starts, strict=False)]
         )
 
-    def _tag(self, texts: list[SplitText]) -> Iterator[Record]:
-        """`texts` come longest first, so the blank ones are last."""
-        sentences, tags = [text.words for text in texts if text], []
-        if sentences:
-            encoded = EncodedSentences(sentences, self.vocabularies.tokenizer, self.vocabularies.characters)
+    def _tag(self, inputs: list[_Pooled]) -> Iterator[Record]:
+        """`inputs` come longest first, so the blank ones are last."""
+        worded, tags = [each.number for each in inputs if each], []
+        if worded:
             with self.evaluating():
-                scores = self.network(encoded.collate(np.arange(len(sentences)), Shard()).to(self.device))
+                scores = self.network(inputs[0].pool.collate(np.array(worded), Shard()).to(self.device))
                 tags = self._sentences(self.decode(scores), scores.batch_sizes)
-        for index, text in enumerate(texts):
-            yield self.record(text, tags[index] if text else [])
+        for index, each in enumerate(inputs):
+            yield self.record(each.text, tags[index] if each else [])
 
     def record(self, text: SplitText, tags: list[str]) -> Record:
         record: Record = {"tokens": text.words, "tags": tags, "offsets": [list(span) for span in text.spans]}

@@ -10,12 +10,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.rnn import PackedSequence, unpack_sequence
+from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.checks import check_flag
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
 from nlp_lstm.data.buckets import MOST_STEPS, EvaluationBuckets
 from nlp_lstm.data.pairs import decode_sentence, token_texts
+from nlp_lstm.data.ragged import unpack
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.data.transcripts import Transcripts, plain_transcript
 from nlp_lstm.kernels.layout import Layout
@@ -90,9 +91,7 @@ class Transcriber(ReadsFrames):
         if tokenizer.unknown is not None:
             rows = rows.clone()
             rows[:, tokenizer.unknown] = -math.inf
-        chances, best = (
-            unpack_sequence(PackedSequence(part.cpu(), scores.batch_sizes)) for part in rows.max(1)
-        )
+        chances, best = (unpack(part.detach(), scores.batch_sizes) for part in rows.max(1))
         for chance, path in zip(chances, best, strict=True):
             tokens = [token for token, _ in groupby(path.tolist()) if token != tokenizer.line_end]
             yield {"text": plain_transcript(decode_sentence(tokenizer, tokens)), "score": float(chance.sum())}
