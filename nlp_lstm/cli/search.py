@@ -152,11 +152,11 @@ class Search:
         print(harmless(format_table(rows, text_columns=2)))
         if (best := trials[0]).state != TrialState.COMPLETE:
             raise UserError("No trial has finished, so there is no best one.")
-        values = [f"{key}={value}" for key, value in typed(best.params).items()]
+        chosen = [f"{key}={value}" for key, value in typed(best.params).items()]
         print(
             harmless(
                 f"\nThe best is trial {best.number}, in {self._study.trial_folder(best.number)}. "
-                f"To train it again and test it:\n  {training_command(self._conf, *self._fixed, *values)}"
+                f"To train it again and test it:\n  {training_command(self._conf, *self._fixed, *chosen)}"
             )
         )
 
