@@ -1,4 +1,4 @@
-"""An attending decoder's time loop on either fused backend, in one launch forward and one backward."""
+"""An attending decoder's time loop on either fused backend, as one list of stages forward and one backward."""
 
 import math
 from collections.abc import Iterator, Sequence

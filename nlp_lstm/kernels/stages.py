@@ -1,4 +1,4 @@
-"""A time step as a list of products and row programs, which an engine repeats over a layout in one launch.
+"""A time step as a list of products and row programs, which an engine repeats over a layout.
 
 All buffers are fp32, and there is one direction.
 """

@@ -111,7 +111,9 @@ def test_ranks_share_every_token_of_the_lines_once(lengths, batch_size):
         assert real_targets(batches, 0) == real_targets(batches, 1) == sorted(stream.tokens.tolist())
         assert max(len(batch.host["batch_sizes"]) for batch in batches) <= MAX_LINE_TOKENS
     for parts in zip(*training, strict=True):
-        assert {part.global_count for part in parts} == {len(real_targets([p for p in parts if p.tensors], 0))}
+        assert {part.global_count for part in parts} == {
+            len(real_targets([p for p in parts if p.tensors], 0))
+        }
     resumed = TrainingSentences(stream, 0, batch_size, shards[0], 1).epoch(2, start=1)
     assert [real_targets([batch]) for batch in resumed] == [
         real_targets([batch]) for batch in training[0][1:]

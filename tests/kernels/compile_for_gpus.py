@@ -54,7 +54,7 @@ for capability in GPUS:
         decoder = AttentionDecoder("lstm", 8, 40, 8, attention=attention, dropout=0.1, backend="triton").to(
             dtype
         )
-        rows = pack_sequence([torch.zeros(2, 8, dtype=dtype)])
+        rows = pack_sequence([torch.zeros(1, 8, dtype=dtype)])
         decoder(rows, rows).sum().backward()
     log_normalizers(torch.zeros(3, 50))
     for vocabulary in (50, 5000):

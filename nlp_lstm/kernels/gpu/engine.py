@@ -1,8 +1,8 @@
 """The Triton backend's side of `kernels.engine.Engine`."""
 
 import itertools
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -12,18 +12,15 @@ from torch.nn import functional
 from nlp_lstm.kernels.engine import Tensors, library_matmul
 from nlp_lstm.kernels.gpu import loops
 from nlp_lstm.kernels.gpu.rows import rows_function
-from nlp_lstm.kernels.gpu.staged import ProductShape, stages_kernel
 from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.kernels.program import Program, Scope
-from nlp_lstm.kernels.stages import Packed, Product, Stage
+from nlp_lstm.kernels.stages import Packed, Product, Rows, Stage
 
 LATENCY_BOUND = True
 # The widest row that is held in registers.
 _WIDEST_BLOCK = 2048
 _TILE_SIDES = (16, 32, 64, 128)
 _STAGES = 3
-# The batch that the tiles of stages are cut for, so that a search, whose batch shrinks, compiles one kernel.
-_STAGED_ROWS = 64
 
 matmul = library_matmul
 
@@ -67,7 +64,7 @@ def row_options(program: Program, width: int) -> dict[str, Any]:
 
 @cache
 def _tiling(
-    gates: int, width: int, whole_depth: int, rows: int, itemsize: int, blocks: int, shared: int
+    gates: int, width: int, rows: int, itemsize: int, blocks: int, shared: int
 ) -> tuple[tuple[int, int, int], int]:
     """The tile (units, rows, depth) with which a block reads the least in a step, and the number of tiles."""
 
@@ -79,7 +76,7 @@ def _tiling(
         key=lambda each: (_ceil_div(tiles(each), blocks) * (sum(each) + 16), each[1]),
     )
     depth = 16
-    while depth < min(whole_depth, 256) and (_STAGES + 1) * sum(sides) * 2 * depth * itemsize <= shared * 0.9:
+    while depth < min(width, 256) and (_STAGES + 1) * sum(sides) * 2 * depth * itemsize <= shared * 0.9:
         depth *= 2
     return (*sides, depth), tiles(sides)
 
@@ -110,7 +107,7 @@ def map_rows(program: Program, tensors: Tensors, rows: int, directions: int, wid
     buffers = tuple(
         totals if buffer == program.totals else tensors[buffer.name] for buffer in program.buffers
     )
-    _launch(loops.map_rows, (blocks, directions), device, buffers, rows, **options)
+    _launch(loops.map_rows, (blocks, directions), device, buffers, 0, rows, rows, **options)
     return None if totals is None else totals.sum(0)
 
 
@@ -136,14 +133,14 @@ def sweep(program: Program, tensors: Tensors, layout: Layout, weight: Tensor, ba
     most_blocks = max(1, most_blocks // directions)
     # Rounded, so that batches of changing size share a few compiled kernels.
     tile, tiles = _tiling(
-        gates, width, width, _power_of_two(layout.rows), operand.element_size(), most_blocks, shared
+        gates, width, _power_of_two(layout.rows), operand.element_size(), most_blocks, shared
     )
     _launch(
         loops.sweep,
         (min(most_blocks, max(tiles, layout.rows)), directions),
         device,
         *(buffers, operand, packed, tensors["product"], layout.offsets),
-        *(torch.zeros(64 * directions, dtype=torch.int32, device=device), layout.rows, layout.steps),
+        *(torch.zeros(32 * directions, dtype=torch.int32, device=device), layout.rows, layout.steps),
         **row_options(program, width),
         BACKWARD=int(backward),
         GATES=gates,
@@ -156,35 +153,33 @@ def sweep(program: Program, tensors: Tensors, layout: Layout, weight: Tensor, ba
 
 
 def pack(right: Tensor, dtype: torch.dtype) -> Packed:
-    return Packed(right.T.to(dtype, memory_format=torch.contiguous_format).contiguous(), *right.shape)
+    # A stage's product takes no longer than its launch, so a cast of its rows would cost more than it saves.
+    return Packed(right.float(), *right.shape)
 
 
 def run_stages(stages: Sequence[Stage], layout: Layout, width: int, backward: bool) -> None:
-    most_blocks, shared = _capacity(layout.device)
-    kinds: list[Any] = []
-    tensors: list[tuple[Tensor, ...]] = []
-    blocks = layout.rows
-    for stage in stages:
-        if isinstance(stage, Product):
-            packed, depth, columns = stage.right
-            tile, tiles = _tiling(1, columns, depth, _STAGED_ROWS, 4, most_blocks, shared)
-            by_token = (stage.left_scope is Scope.TOKEN, stage.out_scope is Scope.TOKEN)
-            kinds.append(ProductShape(depth, columns, *by_token, stage.accumulate, tile))
-            tensors.append((stage.left, packed, stage.out))
-            blocks = max(blocks, tiles)
-        else:
-            options = row_options(stage.program, width)
-            names = [buffer.name for buffer in stage.program.buffers] + ["spans"] * stage.program.attends
-            kinds.append(options["RUN_ROWS"])
-            tensors.append(tuple(stage.tensors[name] for name in names))
-    _launch(
-        stages_kernel(tuple(kinds), backward),
-        (min(most_blocks, blocks), 1),
-        layout.device,
-        *tensors,
-        *(layout.offsets, torch.zeros(1, dtype=torch.int32, device=layout.device), layout.rows, layout.steps),
-        **{name: options[name] for name in ("WIDTH", "BLOCK", "num_warps")},
-        PRECISION=_precision(packed.dtype),
-        num_stages=_STAGES,
-        launch_cooperative_grid=True,
+    """Each stage of each step is a launch of its own."""
+    runs = [
+        partial(_multiply, stage) if isinstance(stage, Product) else _rows_launcher(stage, layout, width)
+        for stage in stages
+    ]
+    steps = list(zip(itertools.accumulate(layout.sizes, initial=0), layout.sizes, strict=False))
+    for first_token, count in reversed(steps) if backward else steps:
+        for run in runs:
+            run(first_token, count)
+
+
+def _multiply(stage: Product, first_token: int, count: int) -> None:
+    left, out = (
+        tensor.narrow(0, first_token if scope is Scope.TOKEN else 0, count)
+        for tensor, scope in ((stage.left, stage.left_scope), (stage.out, stage.out_scope))
+    )
+    matmul(left, stage.right.values, out, stage.accumulate)
+
+
+def _rows_launcher(stage: Rows, layout: Layout, width: int) -> Callable[[int, int], None]:
+    names = [buffer.name for buffer in stage.program.buffers] + ["spans"] * stage.program.attends
+    buffers, options = tuple(stage.tensors[name] for name in names), row_options(stage.program, width)
+    return lambda first_token, count: _launch(
+        loops.map_rows, (max(count, 1), 1), layout.device, buffers, first_token, count, layout.rows, **options
     )

@@ -9,16 +9,26 @@ Axis 0 of the grid holds the blocks that share the work, and axis 1 the directio
 import triton
 import triton.language as tl
 
-from nlp_lstm.kernels.gpu.signals import arrive, wait
 
-
-@triton.jit(do_not_specialize=["rows"])
-def map_rows(buffers, rows, RUN_ROWS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
-    RUN_ROWS(buffers, 0, rows, rows, None, 0, WIDTH, WIDTH, BLOCK)
+@triton.jit(do_not_specialize=["first_token", "count", "rows"])
+def map_rows(
+    buffers, first_token, count, rows, RUN_ROWS: tl.constexpr, WIDTH: tl.constexpr, BLOCK: tl.constexpr
+):
+    RUN_ROWS(buffers, first_token, count, rows, WIDTH, WIDTH, BLOCK)
 
 
 @triton.jit
-def multiply(
+def _barrier(counter, passed):
+    """Waits for all the blocks of this direction. A cooperative launch guarantees that they run together."""
+    tl.debug_barrier()
+    arrived = tl.atomic_add(counter, 1, sem="acq_rel") + 1
+    while arrived < (passed + 1) * tl.num_programs(0):
+        arrived = tl.atomic_add(counter, 0, sem="acquire")
+    tl.debug_barrier()
+
+
+@triton.jit
+def _multiply(
     operand,
     weight,
     product,
@@ -27,13 +37,13 @@ def multiply(
     SLOTS: tl.constexpr,
     WIDTH: tl.constexpr,
     PITCH: tl.constexpr,
-    UNITS: tl.constexpr,
-    ROWS: tl.constexpr,
-    DEPTH: tl.constexpr,
+    TILE: tl.constexpr,
     PRECISION: tl.constexpr,
-    ACCUMULATE: tl.constexpr,
 ):
     """product [count, GATES, WIDTH] = operand [count, SLOTS, PITCH] times weight [GATES, WIDTH, PITCH], by gate."""
+    UNITS: tl.constexpr = TILE[0]
+    ROWS: tl.constexpr = TILE[1]
+    DEPTH: tl.constexpr = TILE[2]
     PER_GATE: tl.constexpr = (WIDTH + UNITS - 1) // UNITS
     for tile in range(tl.program_id(0), GATES * PER_GATE * tl.cdiv(count, ROWS), tl.num_programs(0)):
         units = tile % PER_GATE * UNITS + tl.arange(0, UNITS)
@@ -46,14 +56,9 @@ def multiply(
             k = start + tl.arange(0, DEPTH)
             left = tl.load(weights + k[None, :], (units[:, None] < WIDTH) & (k[None, :] < PITCH), 0.0)
             right = tl.load(operands + k[:, None], (rows[None, :] < count) & (k[:, None] < PITCH), 0.0)
-            total = tl.dot(left, right.to(left.dtype), total, input_precision=PRECISION)
+            total = tl.dot(left, right, total, input_precision=PRECISION)
         inside = (units[:, None] < WIDTH) & (rows[None, :] < count)
-        places = product + (rows[None, :] * GATES + gate) * WIDTH + units[:, None]
-        if ACCUMULATE:
-            total += tl.load(places, inside, 0.0)
-            # Several threads may load an element that one of them overwrites.
-            tl.debug_barrier()
-        tl.store(places, total, inside)
+        tl.store(product + (rows[None, :] * GATES + gate) * WIDTH + units[:, None], total, inside)
 
 
 @triton.jit(do_not_specialize=["rows", "steps"])
@@ -81,36 +86,16 @@ def sweep(
     operand += direction * rows * SLOTS * PITCH
     weight += direction * GATES * WIDTH * PITCH
     product += direction * rows * GATES * WIDTH
-    # A cache line each.
-    rows_done, products_done = counters + direction * 64, counters + direction * 64 + 32
-    ahead = direction == BACKWARD
-    span = offsets + tl.where(ahead, 0, steps - 1)
-    next_first, next_stop = tl.load(span), tl.load(span + 1)
+    counter = counters + direction * 32  # A cache line each.
     for done in range(steps):
-        first_token, count = next_first, (next_stop - next_first).to(tl.int32)
-        # Read a step early, so that no step starts by waiting for memory.
-        span += tl.where(done + 1 < steps, tl.where(ahead, 1, -1), 0)
-        next_first, next_stop = tl.load(span), tl.load(span + 1)
+        step = tl.where(direction == BACKWARD, done, steps - 1 - done)
+        first_token = tl.load(offsets + step)
+        count = (tl.load(offsets + step + 1) - first_token).to(tl.int32)
         if BACKWARD:
-            RUN_ROWS(buffers, first_token, count, rows, products_done, done, WIDTH, PITCH, BLOCK)
-            arrive(rows_done)
-        wait(rows_done, done + BACKWARD)
-        multiply(
-            operand,
-            weight,
-            product,
-            count,
-            GATES,
-            SLOTS,
-            WIDTH,
-            PITCH,
-            TILE[0],
-            TILE[1],
-            TILE[2],
-            PRECISION,
-            False,
-        )
-        arrive(products_done)
+            RUN_ROWS(buffers, first_token, count, rows, WIDTH, PITCH, BLOCK)
+            _barrier(counter, 2 * done)
+        _multiply(operand, weight, product, count, GATES, SLOTS, WIDTH, PITCH, TILE, PRECISION)
         if not BACKWARD:
-            RUN_ROWS(buffers, first_token, count, rows, products_done, done + 1, WIDTH, PITCH, BLOCK)
-            arrive(rows_done)
+            _barrier(counter, 2 * done)
+            RUN_ROWS(buffers, first_token, count, rows, WIDTH, PITCH, BLOCK)
+        _barrier(counter, 2 * done + 1)

@@ -9,7 +9,6 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from nlp_lstm.kernels.gpu.signals import wait
 from nlp_lstm.kernels.program import Buffer, Pass, Program, Scope
 from nlp_lstm.kernels.symbols import REDUCTIONS, Symbol
 
@@ -49,21 +48,15 @@ def rows_function(program: Program, looped: bool) -> Any:
 
     A row is held in registers if it fits in BLOCK columns. If not, it is `looped`: each pass walks over it and
     computes again what it needs. The slots of "operand" are PITCH apart, and all others WIDTH.
-    "product" is ready once `counter`, if there is one, has seen so many `rounds`. A program that attends is
-    given its spans after its buffers.
+    A program that attends is given its spans after its buffers.
     """
-    return define("run_rows", _Writer(program, looped).lines(), {"wait": wait})
-
-
-def define(name: str, lines: Iterator[str], names: dict[str, Any], **options: Any) -> Any:
-    """The Triton function that `lines` define under `name`. They may use `tl` and `names`."""
-    source = "\n".join(lines) + "\n"
+    source = "\n".join(_Writer(program, looped).lines()) + "\n"
     # Triton reads a function's source through `inspect`.
-    filename = f"<{name} {hashlib.sha256(source.encode()).hexdigest()[:16]}>"
+    filename = f"<row program {hashlib.sha256(source.encode()).hexdigest()[:16]}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    namespace: dict[str, Any] = {"tl": tl, "__name__": __name__, **names}
+    namespace: dict[str, Any] = {"tl": tl, "__name__": __name__}
     exec(compile(source, filename, "exec"), namespace)
-    return triton.jit(namespace[name], **options)
+    return triton.jit(namespace["run_rows"])
 
 
 def _indented(lines: Iterator[str]) -> Iterator[str]:
@@ -82,7 +75,7 @@ class _Writer:
 
     def lines(self) -> Iterator[str]:
         sizes = "WIDTH: tl.constexpr, PITCH: tl.constexpr, BLOCK: tl.constexpr"
-        yield f"def run_rows(buffers, first_token, count, rows, counter, rounds, {sizes}):"
+        yield f"def run_rows(buffers, first_token, count, rows, {sizes}):"
         yield from _indented(self._function())
 
     def _function(self) -> Iterator[str]:
@@ -109,17 +102,10 @@ class _Writer:
         yield "    tl.debug_barrier()"
 
     def _row(self) -> Iterator[str]:
-        # Loads come first, so that their latencies overlap each other and the wait for the product.
-        loads = [load for load in self.program.loads if load.is_scalar or not self.looped]
-        for load in loads:
-            if load.detail[0].name != "product":
+        # Loads come first, so that their latencies overlap.
+        for load in self.program.loads:
+            if load.is_scalar or not self.looped:
                 yield from self._compute(load)
-        if any(buffer.name == "product" for buffer in self.program.read):
-            yield "if counter is not None:"
-            yield "    if row == tl.program_id(0):"
-            yield "        wait(counter, rounds)"
-        for load in loads:
-            yield from self._compute(load)
         for number, each in enumerate(self.program.passes):
             for value in self.program.symbols:
                 if value.is_scalar and value.level == number:
