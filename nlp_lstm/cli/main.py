@@ -168,7 +168,7 @@ def _add_adaptation(evaluate: argparse.ArgumentParser) -> None:
     summary = "A one-way model can adapt to the text already scored. The static figures stay as they are."
     add = evaluate.add_argument_group("language models", summary).add_argument
     add("--cache", action="store_true", help="also score with a neural cache, as cache/perplexity")
-    add("--cache-size", type=int, metavar="N", help="tokens remembered (default: 2000)")
+    add("--cache-size", type=int, metavar="N", help="tokens remembered (default: 1000)")
     add(
         "--cache-weight",
         type=float,
@@ -178,8 +178,8 @@ def _add_adaptation(evaluate: argparse.ArgumentParser) -> None:
     add("--cache-sharpness", type=float, metavar="S", help="multiplies the cosines (default: likewise)")
     add("--dynamic", action="store_true", help="also score while learning, as dynamic/perplexity")
     add("--dynamic-window", type=int, metavar="N", help="tokens for each step (default: 20)")
-    add("--dynamic-lr", type=float, metavar="LR", help="the learning rate (default: 0.0002)")
-    add("--dynamic-decay", type=float, metavar="D", help="pull to the trained weights (default: 0.002)")
+    add("--dynamic-lr", type=float, metavar="LR", help="relative to the weights (default: 0.02)")
+    add("--dynamic-decay", type=float, metavar="D", help="pull to the trained weights (default: 0.01)")
 
 
 def _add_translation(predict: argparse.ArgumentParser, evaluate: argparse.ArgumentParser) -> None:

@@ -22,6 +22,11 @@ from nlp_lstm.tasks.evaluation import sum_totals
 from nlp_lstm.tasks.lm import LanguageModel
 from nlp_lstm.tasks.lm_cache import NeuralCache
 from nlp_lstm.tasks.lm_dynamic import Learner
+from nlp_lstm.tasks.lm_mixture import FittedMixture
+from nlp_lstm.tasks.lm_network import LanguageNetwork
+
+# Of the model that learns, against the trained one. Where there is little to learn, its steps are mostly noise.
+_DYNAMIC_WEIGHTS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 
 
 @dataclass(frozen=True)
@@ -29,13 +34,13 @@ class Adaptation:
     """The options of `evaluate`, which docs/language-model.md explains."""
 
     cache: bool = False
-    cache_size: int = 2000
+    cache_size: int = 1000
     cache_weight: float | None = None
     cache_sharpness: float | None = None
     dynamic: bool = False
     dynamic_window: int = 20
-    dynamic_lr: float = 2e-4
-    dynamic_decay: float = 0.002
+    dynamic_lr: float = 0.02
+    dynamic_decay: float = 0.01
 
     def __post_init__(self) -> None:
         check_flag("cache", self.cache)
@@ -88,38 +93,55 @@ def adapted_scores(
     model: LanguageModel, stream: TokenStream, adaptation: Adaptation
 ) -> Iterator[tuple[str, Tensor]]:
     """A method's name with the log-probabilities of its next tokens, until each has scored them all."""
-
-    def new_cache() -> NeuralCache:
-        return NeuralCache(adaptation.cache_size, adaptation.cache_weight, adaptation.cache_sharpness)
-
-    if adaptation.cache:
-        cache = new_cache()
-        for features, targets, scores in _read(model, stream, EVALUATION_WINDOW):
-            yield "cache", cache.rescore(features, targets, scores)
+    cache, dynamic_cache = (
+        NeuralCache(adaptation.cache_size, adaptation.cache_weight, adaptation.cache_sharpness)
+        for _ in range(2)
+    )
+    static, mixture, window = (
+        _Scorer(model.network),
+        FittedMixture(_DYNAMIC_WEIGHTS),
+        adaptation.dynamic_window,
+    )
     if adaptation.dynamic:
-        cache, learner = new_cache(), Learner(model.network, adaptation.dynamic_lr, adaptation.dynamic_decay)
-        for features, targets, scores in _read(model, stream, adaptation.dynamic_window, learner):
-            if not math.isfinite(scores.sum()):
+        learner = Learner(model.network, adaptation.dynamic_lr, adaptation.dynamic_decay)
+        learning = _Scorer(learner.network, learner)
+    for inputs, targets in _blocks(model, stream, window * math.ceil(EVALUATION_WINDOW / window)):
+        features, scores = static.read(inputs, targets)
+        if adaptation.cache:
+            yield "cache", cache.rescore(features, targets, scores)
+        if adaptation.dynamic:
+            windows = map(learning.read, inputs.split(window), targets.split(window))
+            features, learnt = map(torch.cat, zip(*windows, strict=True))
+            if not learnt.isfinite().all():
                 raise UserError("Dynamic evaluation has diverged. Lower --dynamic-lr.")
+            scores = mixture(scores, learnt[None])
             yield "dynamic", scores
             if adaptation.cache:
-                yield "dynamic_cache", cache.rescore(features, targets, scores)
+                yield "dynamic_cache", dynamic_cache.rescore(features, targets, scores)
 
 
-def _read(
-    model: LanguageModel, stream: TokenStream, window: int, learner: Learner | None = None
-) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Each window's features, targets and their log-probabilities, along the whole text as one row."""
-    network = model.network if learner is None else learner.network
-    last = [model.tokenizer.line_end]
+def _blocks(model: LanguageModel, stream: TokenStream, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """The inputs and targets of the whole text, as one row."""
+    last = model.tokenizer.line_end
+    for begin in range(0, len(stream), size):
+        ids = np.append(last, stream.tokens[begin : begin + size]).astype(np.int64)
+        tokens, last = torch.from_numpy(ids).to(model.device), ids[-1]
+        yield tokens[:-1], tokens[1:]
+
+
+@dataclass
+class _Scorer:
+    network: LanguageNetwork
+    learner: Learner | None = None
     state: State = ()
-    for begin in range(0, len(stream), window):
-        ids = np.concatenate([last, stream.tokens[begin : begin + window]], dtype=np.int64)
-        tokens, last = torch.from_numpy(ids).to(model.device), [ids[-1]]
-        with torch.set_grad_enabled(learner is not None):
-            features, _, state = network(tokens[:-1, None], state)
-            features, targets = features.squeeze(1), tokens[1:]
+
+    def read(self, inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The features [T, size] and the targets' log-probabilities [T], from before the learner's step."""
+        network = self.network
+        with torch.set_grad_enabled(self.learner is not None):
+            features, _, self.state = network(inputs[:, None], self.state)
+            features = features.squeeze(1)
             scores = target_log_probabilities(features, network.output_weight, network.output_bias, targets)
-            if learner is not None:
-                learner.learn(features, targets)
-        yield features.detach(), targets, scores.cpu().double()
+            if self.learner is not None:
+                self.learner.learn(features, targets)
+        return features.detach(), scores.cpu().double()

@@ -6,37 +6,27 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-# The best pair depends on the model and the text. With a weight of 0 among them, the cache cannot lose more
-# than the logarithm of their number, in nats, over a whole text.
+from nlp_lstm.tasks.lm_mixture import FittedMixture
+
+# The best pair depends on the model and the text. The weight of 0 makes a useless cache harmless.
 _WEIGHTS = (0.0, 0.01, 0.02, 0.04, 0.07, 0.1, 0.14, 0.2, 0.3, 0.45)
 _SHARPNESSES = (4.0, 6.0, 9.0, 13.0, 20.0, 30.0, 50.0)
 
 
 class NeuralCache:
-    """For one text. It keeps the features and the target of the last `size` tokens.
-
-    A setting left as None takes many values at once. Their predictions are averaged, each weighted by the
-    probability that it gave to the text so far.
-    """
+    """For one text. It keeps the features and the target of the last `size` tokens. None fits a setting."""
 
     def __init__(self, size: int, weight: float | None, sharpness: float | None) -> None:
         self._size = size
-        self._weights = torch.tensor(_WEIGHTS if weight is None else [weight], dtype=torch.float64)
+        self._mixture = FittedMixture(_WEIGHTS if weight is None else [weight])
         self._sharpnesses = _SHARPNESSES if sharpness is None else (sharpness,)
-        self._log_trust = torch.zeros(len(self._weights) * len(self._sharpnesses), dtype=torch.float64)
         self._kept: tuple[Tensor, Tensor] | None = None
 
     def rescore(self, features: Tensor, targets: Tensor, log_probabilities: Tensor) -> Tensor:
         """The next targets' log-probabilities [T] with the cache, from the model's own: float64, on the CPU."""
         recalled = self._recall(functional.normalize(features), targets).cpu().double().log()
         # Nothing comes before a text's first token.
-        recalled = torch.where(recalled.isnan(), log_probabilities, recalled)
-        weights = self._weights[:, None, None]
-        mixed = torch.logaddexp((-weights).log1p() + log_probabilities, weights.log() + recalled)
-        # [settings, T + 1]: each one's log-probability of the text, before and after every token.
-        trust = torch.cat([self._log_trust[:, None], mixed.flatten(0, 1)], 1).cumsum(1)
-        self._log_trust = trust[:, -1].log_softmax(0)
-        return trust.logsumexp(0).diff()
+        return self._mixture(log_probabilities, torch.where(recalled.isnan(), log_probabilities, recalled))
 
     def _recall(self, queries: Tensor, targets: Tensor) -> Tensor:
         """[sharpnesses, T]: the share of each query's attention that goes to places followed by its target."""

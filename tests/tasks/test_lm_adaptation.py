@@ -23,7 +23,7 @@ from nlp_lstm.tasks.lm_network import LanguageModelSettings
 from nlp_lstm.tasks.sentiment import Classifier, ClassifierSettings
 
 METHODS = ("cache", "dynamic", "dynamic_cache")
-STRONG = {"cache": True, "cache_size": 5, "dynamic": True, "dynamic_window": 4, "dynamic_lr": 0.05}
+STRONG = {"cache": True, "cache_size": 5, "dynamic": True, "dynamic_window": 4, "dynamic_lr": 0.2}
 SIZES = {"embedding_size": 8, "hidden_size": 12}
 
 
@@ -90,7 +90,7 @@ def test_a_useless_cache_costs_a_few_nats_over_a_whole_text():
 
 
 def test_without_steps_or_weight_each_method_is_one_static_pass():
-    model = untrained(num_layers=2, last_hidden_size=8, backend="reference")
+    model = untrained(num_layers=2, last_hidden_size=8, tie_embeddings=False, backend="reference")
     tokens = random.Random(0).choices(range(len(model.tokenizer)), k=150)
     features, _, _ = model.network(torch.tensor([model.tokenizer.line_end, *tokens[:-1]])[:, None])
     expected = model.network.logits(features[:, 0]).log_softmax(1)[range(150), tokens].detach()
@@ -107,6 +107,14 @@ def test_decay_draws_the_weights_back():
     assert free > still + 20 and held == pytest.approx(still, abs=0.05)
 
 
+def test_steps_that_do_harm_cost_a_few_nats_over_a_whole_text():
+    model = untrained()
+    model.network.readers[0].norm.weight.data.mul_(0.1)  # Near to uniform, which is right for random text.
+    tokens = random.Random(0).choices(range(len(model.tokenizer)), k=400)
+    found = scores(model, tokens, **STRONG | {"cache_weight": 0, "dynamic_lr": 0.9})
+    assert 1 < found["cache"].sum() - found["dynamic"].sum() < math.log(6)
+
+
 def test_the_command_reports_each_method_apart_from_the_static_figures(saved, capsys):
     static = nlp_lstm.load(saved[0]).evaluate(saved[1], cache=False, dynamic=None)
     assert main(["evaluate", *map(str, saved), "--cache", "--dynamic", "--dynamic-window", "10"]) == 0
@@ -115,7 +123,7 @@ def test_the_command_reports_each_method_apart_from_the_static_figures(saved, ca
     assert {name: found[name] for name in static} == static
     assert all(found[f"{method}/perplexity"] < static["perplexity"] for method in METHODS)
     alone = nlp_lstm.load(saved[0]).evaluate(saved[1], cache=True, batch_size=1)
-    assert alone == {name: found[name] for name in found if not name.startswith("dynamic")}
+    assert alone == pytest.approx({name: found[name] for name in found if not name.startswith("dynamic")})
 
 
 def test_threads_share_a_model_that_never_changes(saved):
@@ -148,6 +156,7 @@ def test_a_gpu_gives_the_scores_of_the_cpu():
         ({"cache": True, "cache_weight": 1}, "--cache-weight must be"),
         ({"cache": True, "cache_sise": 1}, "no option cache_sise"),
         ({"dynamic": True, "dynamic_window": 0}, "--dynamic-window must be"),
+        ({"cache": True, "cache_size": 10**9}, "--cache-size may be at most"),
         ({"dynamic": "yes"}, "true or false"),
     ],
 )
