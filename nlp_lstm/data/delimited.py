@@ -18,7 +18,7 @@ _DELIMITERS = "\t;,"
 # instead, and the other is the delimiter of a single column.
 _MASKED_CR, _NO_DELIMITER = "\ud801", "\ud802"
 _LARGEST_FIELD = 2**31 - 1
-_CHARACTERS_LOOKED_AT = 1 << 20
+_CHARACTERS_LOOKED_AT = 1 << 17
 _PIECES_AT_A_GLANCE = 4
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
 # So large a share of the rows makes a rule.
