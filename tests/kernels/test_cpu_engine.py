@@ -64,6 +64,11 @@ def test_bfloat16_is_rounded_as_torch_rounds_it():
     torch.testing.assert_close(found, values.bfloat16(), rtol=0, atol=0, equal_nan=True)
 
 
+def test_kernels_compile_where_no_cache_can_be_written(monkeypatch):
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+    assert apply(lambda value: value * 3, torch.ones(2)).tolist() == [3, 3]
+
+
 def test_a_buffer_is_reused_only_when_its_last_view_is_gone(monkeypatch):
     monkeypatch.setattr(workspace, "_idle", {})
 

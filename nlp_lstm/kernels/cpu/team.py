@@ -8,7 +8,7 @@ import ctypes
 import hashlib
 import inspect
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,13 @@ def compiled(function: Callable[[Any], None], variant: str = "") -> Any:
     """A C function of a pointer to integers, cached on disk. `variant` must describe the globals it was given."""
     digest = hashlib.sha256(f"{_SOURCE_DIGEST} {LANES} {variant}".encode()).hexdigest()[:20]
     function.__qualname__ = f"{function.__name__}_{digest}"
-    return numba.cfunc(types.void(types.CPointer(types.int64)), cache=True, error_model="numpy")(function)
+    compiler = partial(numba.cfunc, types.void(types.CPointer(types.int64)), error_model="numpy")
+    try:
+        return compiler(cache=True)(function)
+    except RuntimeError as error:
+        if "no locator available" not in str(error):
+            raise
+        return compiler()(function)  # No folder can be written, as in a read-only container.
 
 
 _kernel = cache(compiled)
