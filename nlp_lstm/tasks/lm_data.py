@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 # What a model that goes on training cannot change.
 _SHAPE = (
     *("embedding_size", "hidden_size", "num_layers", "cell", "layer_norm", "bidirectional"),
-    *("tie_embeddings", "scale_embeddings", "final_norm"),
+    *("last_hidden_size", "tie_embeddings", "scale_embeddings", "final_norm"),
 )
 
 
@@ -92,8 +92,6 @@ class LanguageModelData:
 
     def build_model(self, **settings: Any) -> LanguageModel:
         settings = self._start.settings(settings, _SHAPE)
-        if self._start.continues:
-            settings["last_hidden_size"] = self._start.saved["model"].get("last_hidden_size")
         frozen = settings.pop("freeze_embeddings")
         checked = LanguageModelSettings(**settings)
         if checked.bidirectional != self._bidirectional:

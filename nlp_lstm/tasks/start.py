@@ -115,7 +115,7 @@ class Start:
             settings["embedding_size"] = self._embeddings.size
         elif self.folder is not None:
             taken = {key: self.saved_setting(key) for key in (shape if self.continues else _RECURRENT_SHAPE)}
-            if not self.continues and self.saved["model"].get("last_hidden_size"):
+            if not self.continues and self.saved_setting("last_hidden_size"):
                 taken["num_layers"] -= 1  # An encoder's layers have one width.
             if changed := [f"{key}={value}" for key, value in taken.items() if settings.get(key) != value]:
                 _log.info("Taken from %s: its tokenizer, %s.", self.folder, ", ".join(changed))

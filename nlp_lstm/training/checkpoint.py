@@ -99,8 +99,7 @@ class Checkpoint:
         self, config: Mapping[str, Any], fingerprint: Mapping[str, str], weights: Mapping[str, Tensor]
     ) -> None:
         changed = self.changed_settings(config)
-        # Then nearly every setting differs, and a list would not help. `data` alone may be a renamed class.
-        if "data" in changed and self.weights.keys() != weights.keys():
+        if "data" in changed:  # Its class, and with it nearly every setting.
             raise UserError(
                 "Cannot resume, because the saved run is of another task. Repeat the whole command that "
                 "started it, with resume=true, or choose another run_dir."

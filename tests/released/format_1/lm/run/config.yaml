@@ -4,6 +4,7 @@ resume: false
 averaging:
   kind: ema
   start: 0.0
+  patience: null
   decay: 0.999
 early_stopping:
   patience: null
@@ -54,6 +55,7 @@ schedule:
 logger:
   wandb: false
   tensorboard: false
+  plots: true
 data:
   _target_: nlp_lstm.tasks.lm_data.LanguageModelData
   train: text.txt
@@ -82,11 +84,13 @@ model:
   embedding_size: 4
   hidden_size: 4
   num_layers: 1
+  last_hidden_size: null
   layer_norm: true
   bidirectional: false
   tie_embeddings: true
   scale_embeddings: true
   final_norm: true
+  uniform_start: false
   dropout: 0.2
   input_dropout: null
   output_dropout: null

@@ -4,6 +4,7 @@ resume: false
 averaging:
   kind: none
   start: 0.0
+  patience: null
   decay: 0.999
 early_stopping:
   patience: null
@@ -90,7 +91,7 @@ tokenizer:
   min_frequency: 5
   lowercase: false
 data:
-  _target_: nlp_lstm.tasks.seq2seq_data.TranslatorData
+  _target_: nlp_lstm.tasks.captioning_data.seq2seq_data
   train:
   - text.de
   - text.en
@@ -102,6 +103,13 @@ data:
   target_column: null
   joint_vocabulary: false
   max_tokens: 256
+  source_kind: auto
+  id_column: null
+  time_column: null
+  feature_columns: null
+  stack: null
+  mel_bands: null
+  highest_frequency: null
   encoding: utf-8-sig
   batch_size: 2
   batch_tokens: null
