@@ -6,7 +6,7 @@ from pathlib import Path
 from benchmarks.command import trained
 from benchmarks.timing import Bench, Table
 
-_STEPS = 40
+_STEPS = 30
 
 
 def tokens_per_second(bench: Bench, text: Path, ranks: int) -> float:

@@ -28,11 +28,10 @@ def cost(bench: Bench, data: Path) -> None:
 
 def cases(data: Path) -> dict[str, list[str]]:
     sst2 = [f"data.{split}={data / 'sst2' / split}.tsv" for split in ("train", "val")]
-    ptb = ["experiment=ptb_small", f"data.train={data / 'ptb/train.txt'}", "trainer.max_steps=250"]
+    ptb = ["experiment=ptb_small", f"data.train={data / 'ptb/train.txt'}", "trainer.max_steps=150"]
     return {
-        "PTB, 250 steps, wandb": ptb,
+        "PTB, 150 steps, wandb": ptb,
         "The default run, wandb": ["task=lm"],
-        "SST-2, five epochs, wandb": ["task=sentiment", *sst2],
         "SST-2, five epochs, both": ["task=sentiment", *sst2, "logger=both"],
     }
 
