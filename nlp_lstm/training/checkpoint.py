@@ -30,6 +30,7 @@ _FIXED_SETTINGS = (
     "averaging.kind",
     "trainer.accumulate_grad_batches",
     "trainer.limit_train_batches",
+    "model.select_by",
     # These change what the weights compute, even where their shapes stay the same.
     "model.cell",
     "model.pooling",

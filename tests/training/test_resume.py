@@ -113,6 +113,18 @@ def test_a_run_of_another_task_is_refused_in_one_line(train, train_command, caps
     assert "of another task" in capsys.readouterr().err.splitlines()[-1]
 
 
+def test_another_selection_metric_is_refused(train_command, tmp_path, capsys):
+    """Early stopping and the plateau schedule would compare its scores with those of the saved one."""
+    pairs = tmp_path / "pairs.csv"
+    pairs.write_text("source,target\na b,b a\nb,a\n")
+    settings = ["task=seq2seq", f"data.train={pairs}", f"data.val={pairs}", f"run_dir={tmp_path / 'run'}"]
+    settings += ["model.embedding_size=4", "model.hidden_size=4", "trainer.max_steps=1", "resume=true"]
+    settings += ["logger=none", "logger.plots=false"]
+    assert train_command(*settings) == 0
+    assert train_command(*settings, "model.select_by=loss") == 1
+    assert "model.select_by was bleu and is now loss" in capsys.readouterr().err
+
+
 def test_the_same_data_under_another_name_is_accepted(train, tiny_corpus, tmp_path):
     train("trainer.max_steps=2")
     train(f"data.train={shutil.copy(tiny_corpus / 'train.txt', tmp_path)}", "resume=true")
