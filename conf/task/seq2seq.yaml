@@ -7,7 +7,7 @@ defaults:
   - /data: generated_dates
 
 data:
-  _target_: nlp_lstm.tasks.captioning_data.seq2seq_data
+  _target_: nlp_lstm.tasks.seq2seq_data.seq2seq_data
   train: null # aligned files, [train.de,train.en], or tables; replaces the preset wholly
   val: null # null splits a part off the training data; none trains on everything
   test: null

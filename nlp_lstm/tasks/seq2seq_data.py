@@ -1,4 +1,4 @@
-"""A translator's data for one run."""
+"""A translator's data for one run, and the choice between it and a captioner's."""
 
 import json
 import logging
@@ -10,17 +10,22 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nlp_lstm.checks import check_flag, check_integer
+from nlp_lstm.checks import check_choice, check_flag, check_integer
 from nlp_lstm.data.batch import EvaluationBatches, Shard, TrainingBatches
 from nlp_lstm.data.cache import cached_folder, file_digest
+from nlp_lstm.data.frame_sources import DEMOS
+from nlp_lstm.data.frame_tables import lists_frames
 from nlp_lstm.data.origin import Origin
 from nlp_lstm.data.pair_sources import Pair, PairColumns, PairSource, pair_sources
 from nlp_lstm.data.pairs import EncodedPairs, as_sentence
 from nlp_lstm.data.split import hold_out, text_key
-from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
-from nlp_lstm.data.text_sources import Paths
+from nlp_lstm.data.tables import tables_among
+from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding, find_files
+from nlp_lstm.data.text_sources import Paths, path_names
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
 from nlp_lstm.errors import UserError
+from nlp_lstm.tasks.base import TaskData
+from nlp_lstm.tasks.captioning_data import CaptionerData
 from nlp_lstm.tasks.seq2seq import Tokenizers, Translator, check_characters, check_lengths
 from nlp_lstm.tasks.seq2seq_network import TranslatorSettings
 from nlp_lstm.tasks.seq2seq_training import PairBatching, needed_length_ratio, ready_for_training, take_search
@@ -31,6 +36,42 @@ _log = logging.getLogger(__name__)
 # Raise it whenever the same files and settings would give other examples.
 _CACHE_VERSION = 2
 _LEAST_LENGTH_RATIO = 2.0
+# The `data` settings for only one kind of source, as a user would type them.
+_FOR_FRAMES = {
+    key: f"data.{key}"
+    for key in ("id_column", "time_column", "feature_columns", "stack", "mel_bands", "highest_frequency")
+}
+_FOR_TEXTS = {
+    "hub": "data.hub",
+    "hub_config": "data.hub_config",
+    "pretrained_embeddings": "model.pretrained_embeddings",
+    "joint_vocabulary": "model.share_embeddings or data.joint_vocabulary",
+}
+
+
+def seq2seq_data(*, source_kind: str = "auto", **settings: Any) -> TaskData:
+    """The `TaskData` of `task=seq2seq`, from the `data` settings of that task."""
+    check_choice("data.source_kind", source_kind, ("auto", "text", "frames"))
+    frames = _has_frames(settings) if source_kind == "auto" else source_kind == "frames"
+    for key, typed in (_FOR_TEXTS if frames else _FOR_FRAMES).items():
+        if (value := settings.pop(key, None)) is not None and value is not False:
+            kind = "frames" if frames else "text"
+            raise UserError(f"{typed} does not apply to a source of {kind}. See data.source_kind.")
+    return CaptionerData(**settings) if frames else TranslatorData(**settings)
+
+
+def _has_frames(settings: Mapping[str, Any]) -> bool:
+    train, source = settings.get("train"), settings.get("source_column")
+    if settings.get("hub") is not None or train in ("", "none"):
+        return False
+    if train is None:
+        return (settings.get("preset") or {}).get("demo") in DEMOS
+    if settings.get("id_column") is not None:
+        return True
+    files = find_files(path_names(train))
+    table = next(iter(tables_among(files) or files), None)
+    encoding = settings.get("encoding", DEFAULT_ENCODING)
+    return table is not None and lists_frames(table, encoding, None if source is None else str(source))
 
 
 @dataclass(frozen=True)
@@ -45,7 +86,7 @@ class Prepared:
 
 
 class TranslatorData:
-    """The `TaskData` of `task=seq2seq`. Its arguments are the `data` settings of that task."""
+    """For a source of text. Its arguments are the `data` settings of `task=seq2seq`."""
 
     def __init__(
         self,

@@ -18,11 +18,11 @@ from nlp_lstm.cli.main import main
 from nlp_lstm.cli.train import main as train
 from nlp_lstm.data.batch import Shard
 from nlp_lstm.errors import UserError
-from nlp_lstm.tasks.captioning_data import CaptionerData, seq2seq_data
+from nlp_lstm.tasks.captioning_data import CaptionerData
 from nlp_lstm.tasks.error_rates import error_counts, error_rates
 from nlp_lstm.tasks.evaluation import sum_totals
 from nlp_lstm.tasks.frames_data import FrameClassifierData
-from nlp_lstm.tasks.seq2seq_data import TranslatorData
+from nlp_lstm.tasks.seq2seq_data import TranslatorData, seq2seq_data
 from nlp_lstm.tasks.transcribe_data import TranscriberData
 
 CONF = Path(__file__).resolve().parents[2] / "conf"
