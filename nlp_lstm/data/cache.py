@@ -4,8 +4,8 @@ import hashlib
 import json
 import logging
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -41,6 +41,15 @@ def cached_folder(kind: str, key: object, build: Callable[[Path], None]) -> Path
             f"Cannot write to the cache in {cache_root()}: {error}. Set NLP_LSTM_CACHE to another folder."
         ) from error
     return folder
+
+
+@contextmanager
+def reading_cached(folder: Path) -> Iterator[None]:
+    """For the block that loads an entry."""
+    try:
+        yield
+    except (OSError, ValueError, EOFError) as error:
+        raise UserError(f"The cached data in {folder} is damaged. Delete that folder: {error}") from error
 
 
 def _acquire(lock: FileLock, folder: Path) -> AbstractContextManager[object]:

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from nlp_lstm.data.cache import cached_folder, file_digest
+from nlp_lstm.data.cache import cached_folder, file_digest, reading_cached
 from nlp_lstm.data.progress import progress_bar
 from nlp_lstm.data.text_files import find_cut, split_blocks
 from nlp_lstm.data.text_sources import TextSource
@@ -64,7 +64,7 @@ def prepare_corpus(
     recipe = settings.digest() if isinstance(settings, Tokenizer) else asdict(settings)
     key = [_CACHE_VERSION, identities, recipe, validate]
     folder = cached_folder("corpora", key, lambda staging: _build(staging, sources, settings, validate))
-    try:
+    with reading_cached(folder):
         index = json.loads((folder / "index.json").read_text())
         tokenizer = Tokenizer.load(settings.kind, folder / "tokenizer.json")
         streams = {
@@ -72,8 +72,6 @@ def prepare_corpus(
             for split, size in index["sizes"].items()
         }
         return Corpus(tokenizer, streams, np.load(folder / "counts.npy"), index["digests"])
-    except (OSError, ValueError, EOFError) as error:
-        raise UserError(f"The cached data in {folder} is damaged. Delete that folder: {error}") from error
 
 
 def tokenize_source(source: TextSource, tokenizer: Tokenizer) -> TokenStream:

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from nlp_lstm.checks import check_integer
-from nlp_lstm.data.cache import cached_folder, file_digest
+from nlp_lstm.data.cache import cached_folder, file_digest, reading_cached
 from nlp_lstm.data.frame_format import Clip, FrameFormat
 from nlp_lstm.data.frame_sources import FrameSource, frame_sources
 from nlp_lstm.data.frame_splits import STEPS_FILE, FrameSplit, read_steps
@@ -125,13 +125,11 @@ class FrameData:
             *(asdict(columns), self._origin.validates),
         ]
         folder = cached_folder("frames", key, lambda staging: self._build(staging, sources, columns))
-        try:
+        with reading_cached(folder):
             index = json.loads((folder / "index.json").read_text())
             reader = FrameReader.from_json(index)
             splits = {split: FrameSplit.load(folder / split, reader.format) for split in index["splits"]}
             return PreparedFrames(reader, splits, index["mean"], index["deviation"], index["digests"])
-        except (OSError, ValueError) as error:
-            raise UserError(f"The cached data in {folder} is damaged. Delete that folder: {error}") from error
 
     def prepare(self) -> None:
         reader, splits = self.prepared.reader, self.prepared.splits

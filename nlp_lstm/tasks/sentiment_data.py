@@ -13,7 +13,7 @@ import numpy as np
 from nlp_lstm.checks import check_integer
 from nlp_lstm.data.batch import EvaluationBatches, Shard, TrainingBatches
 from nlp_lstm.data.buckets import MOST_STEPS, EvaluationBuckets, TrainingBuckets
-from nlp_lstm.data.cache import cached_folder, file_digest
+from nlp_lstm.data.cache import cached_folder, file_digest, reading_cached
 from nlp_lstm.data.labelled_sources import Columns, Example, LabelledSource, labelled_sources
 from nlp_lstm.data.labelled_texts import LabelledTexts
 from nlp_lstm.data.labels import LABELS_FILE, Labels, label_key
@@ -89,7 +89,7 @@ class ClassifierData:
             *(self._max_tokens, self._origin.validates),
         ]
         folder = cached_folder("labelled", key, lambda staging: self._build(staging, sources))
-        try:
+        with reading_cached(folder):
             index = json.loads((folder / "index.json").read_text())
             return Prepared(
                 Tokenizer.load(index["tokenizer"], folder / TOKENIZER_FILE),
@@ -98,8 +98,6 @@ class ClassifierData:
                 index["notes"],
                 index["digests"],
             )
-        except (OSError, ValueError, EOFError) as error:
-            raise UserError(f"The cached data in {folder} is damaged. Delete that folder: {error}") from error
 
     def prepare(self) -> None:
         prepared = self.prepared

@@ -12,7 +12,7 @@ import numpy as np
 
 from nlp_lstm.checks import check_choice, check_flag, check_integer
 from nlp_lstm.data.batch import EvaluationBatches, Shard, TrainingBatches
-from nlp_lstm.data.cache import cached_folder, file_digest
+from nlp_lstm.data.cache import cached_folder, file_digest, reading_cached
 from nlp_lstm.data.frame_sources import DEMOS
 from nlp_lstm.data.frame_tables import lists_frames
 from nlp_lstm.data.origin import Origin
@@ -135,7 +135,7 @@ class TranslatorData:
             *(self._max_tokens, self._origin.validates),
         ]
         folder = cached_folder("pairs", key, lambda staging: self._build(staging, sources))
-        try:
+        with reading_cached(folder):
             index = json.loads((folder / "index.json").read_text())
             return Prepared(
                 Tokenizers.load(folder, index),
@@ -144,8 +144,6 @@ class TranslatorData:
                 index["notes"],
                 index["digests"],
             )
-        except (OSError, ValueError, EOFError) as error:
-            raise UserError(f"The cached data in {folder} is damaged. Delete that folder: {error}") from error
 
     def prepare(self) -> None:
         prepared, tokenizers = self.prepared, self.prepared.tokenizers
