@@ -6,6 +6,8 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from nlp_lstm.errors import UserError
+
 _SHARE = 0.1
 _MOST_TOKENS = 200_000
 
@@ -44,3 +46,20 @@ def hold_out(
                 wanted[stratum] -= size
                 left[stratum] -= size
     return np.flatnonzero(~held).tolist(), np.flatnonzero(held).tolist()
+
+
+def split_off(
+    keys: Sequence[Hashable],
+    lengths: Sequence[int],
+    what: str,
+    strata: Sequence[Hashable] | None = None,
+    advice: str = "Give more",
+) -> tuple[list[int], list[int]]:
+    """`hold_out`, refusing an empty validation part. `what` names the examples for that message."""
+    kept, held = hold_out(keys, lengths, strata)
+    if not held:
+        raise UserError(
+            f"There are too few different {what} to split a validation part off. "
+            f"{advice}, or data.val, or data.val=none."
+        )
+    return kept, held

@@ -21,7 +21,7 @@ from nlp_lstm.data.frame_splits import STEPS_FILE, FrameSplit, read_steps
 from nlp_lstm.data.frame_tables import FrameColumns
 from nlp_lstm.data.labels import label_key
 from nlp_lstm.data.origin import Origin
-from nlp_lstm.data.split import hold_out
+from nlp_lstm.data.split import split_off
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
 from nlp_lstm.data.text_sources import Paths
 from nlp_lstm.errors import UserError
@@ -201,12 +201,8 @@ class FrameData:
         sequences = FrameSplit.load(whole, frame_format).sequences()
         keys = [hashlib.sha256(steps.tobytes()).digest() for steps in sequences]
         labels = [label_key(clip.target) for clip in clips] if self.role == "label" else None
-        kept, held = hold_out(keys, list(map(len, sequences)), labels)
-        if not held:
-            raise UserError(
-                f"There are too few different sequences{' of each label' if labels else ''} in {source} to split "
-                "a validation part off. Give more, or data.val, or data.val=none."
-            )
+        what = f"sequences{' of each label' if labels else ''} in {source}"
+        kept, held = split_off(keys, list(map(len, sequences)), what, labels)
         for split, chosen in (("train", kept), ("val", held)):
             FrameSplit.write(folder / split, [clips[at] for at in chosen], [sequences[at] for at in chosen])
         sequences.clear()  # Windows cannot delete a file that is mapped.

@@ -18,7 +18,7 @@ from nlp_lstm.data.labelled_sources import Columns, Example, LabelledSource, lab
 from nlp_lstm.data.labelled_texts import LabelledTexts
 from nlp_lstm.data.labels import LABELS_FILE, Labels, label_key
 from nlp_lstm.data.origin import Origin
-from nlp_lstm.data.split import hold_out, text_key
+from nlp_lstm.data.split import split_off, text_key
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
 from nlp_lstm.data.text_sources import Paths
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
@@ -191,10 +191,6 @@ def _split(examples: list[Example], source: LabelledSource) -> tuple[list[Exampl
     """Texts that differ only in case or spacing count as identical. Words stand in for tokens."""
     keys = [text_key(example.text) for example in examples]
     labels = [label_key(example.label) for example in examples]
-    kept, held = hold_out(keys, [key.count(" ") + 1 for key in keys], labels)
-    if not held:
-        raise UserError(
-            f"There are too few different texts of each label in {source} to split a validation part off. "
-            "Give more, or data.val, or data.val=none."
-        )
+    lengths = [key.count(" ") + 1 for key in keys]
+    kept, held = split_off(keys, lengths, f"texts of each label in {source}", labels)
     return [examples[index] for index in kept], [examples[index] for index in held]

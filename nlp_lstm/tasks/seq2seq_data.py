@@ -18,7 +18,7 @@ from nlp_lstm.data.frame_tables import lists_frames
 from nlp_lstm.data.origin import Origin
 from nlp_lstm.data.pair_sources import Pair, PairColumns, PairSource, pair_sources
 from nlp_lstm.data.pairs import EncodedPairs, as_sentence
-from nlp_lstm.data.split import hold_out, text_key
+from nlp_lstm.data.split import split_off, text_key
 from nlp_lstm.data.tables import tables_among
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding, find_files
 from nlp_lstm.data.text_sources import Paths, path_names
@@ -252,10 +252,6 @@ def _note(split: str, pairs: list[Pair], fault: str, found: np.ndarray) -> str:
 def _split(pairs: list[Pair], source: PairSource) -> tuple[list[Pair], list[Pair]]:
     """Sources that differ only in case or spacing count as identical. Words stand in for tokens."""
     keys = [text_key(pair.source) for pair in pairs]
-    kept, held = hold_out(keys, [len(pair.source.split()) + len(pair.target.split()) for pair in pairs])
-    if not held:
-        raise UserError(
-            f"There are too few different pairs in {source} to split a validation part off. "
-            "Give more, or data.val, or data.val=none."
-        )
+    lengths = [len(pair.source.split()) + len(pair.target.split()) for pair in pairs]
+    kept, held = split_off(keys, lengths, f"pairs in {source}")
     return [pairs[index] for index in kept], [pairs[index] for index in held]

@@ -16,7 +16,7 @@ from nlp_lstm.data.download import download
 from nlp_lstm.data.hub import HubDataset
 from nlp_lstm.data.labels import Labels
 from nlp_lstm.data.origin import Origin
-from nlp_lstm.data.split import hold_out
+from nlp_lstm.data.split import split_off
 from nlp_lstm.data.tables import hub_table
 from nlp_lstm.data.tag_set import TagSet
 from nlp_lstm.data.tagged_sources import TaggedFormat
@@ -191,12 +191,8 @@ def _split_off_validation(
     sentences: list[TaggedSentence],
 ) -> tuple[list[TaggedSentence], list[TaggedSentence]]:
     words = [tuple(sentence.words) for sentence in sentences]
-    kept, held = hold_out(words, list(map(len, words)))
-    if not held:
-        raise UserError(
-            "There are too few different sentences to split a validation part off. A blank line ends a "
-            "sentence. Give more, or data.val, or data.val=none."
-        )
+    advice = "A blank line ends a sentence. Give more"
+    kept, held = split_off(words, list(map(len, words)), "sentences", advice=advice)
     return [sentences[index] for index in kept], [sentences[index] for index in held]
 
 
