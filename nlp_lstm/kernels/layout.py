@@ -59,3 +59,10 @@ class Layout:
         """[N], on the device: the sequence that each packed row belongs to."""
         steps = self.step_of_token
         return torch.arange(len(steps), device=self.device) - self.offsets.index_select(0, steps)
+
+    @cached_property
+    def earlier_token(self) -> Tensor:
+        """[N - B], on the device: for each packed row after the first step, the one before it in its sequence."""
+        sizes, count = self.offsets.diff(), sum(self.sizes)
+        gaps = sizes[:-1].repeat_interleave(sizes[1:], output_size=count - self.rows)
+        return torch.arange(self.rows, count, device=self.device) - gaps

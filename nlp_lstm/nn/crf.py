@@ -39,7 +39,7 @@ class CRF(nn.Module):
     def loss(self, scores: PackedSequence, tags: Tensor) -> Tensor:
         """The negative log-likelihood of `tags` [N] under `scores` [N, K], summed over the sequences."""
         layout = Layout.of(scores)
-        earlier = _earlier_rows(layout)
+        earlier = layout.earlier_token
         tokens, pairs = self._potentials(scores.data, earlier)
         given = tokens.gather(1, tags[:, None]).sum() + pairs[tags[earlier], tags[layout.rows :]].sum()
         loss = _LogPartition.apply(tokens, pairs, layout.sizes, earlier) - given
@@ -49,7 +49,7 @@ class CRF(nn.Module):
     def decode(self, scores: PackedSequence) -> Tensor:
         """[N]: the tags of each sequence's best path. The search runs on the CPU, so it waits for a GPU."""
         layout = Layout.of(scores.cpu())
-        tokens, pairs = self._potentials(scores.data.cpu(), _earlier_rows(layout))
+        tokens, pairs = self._potentials(scores.data.cpu(), layout.earlier_token)
         return torch.from_numpy(_viterbi(tokens.numpy(), pairs.numpy(), layout.sizes)).to(scores.data.device)
 
     def _potentials(self, scores: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,13 +66,6 @@ class CRF(nn.Module):
 
     def extra_repr(self) -> str:
         return f"tag_count={len(self.transitions) - 1}"
-
-
-def _earlier_rows(layout: Layout) -> Tensor:
-    """[N - B]: for each packed row after the first step, the row before it in its sequence."""
-    sizes, count = layout.offsets.diff(), sum(layout.sizes)
-    gaps = sizes[:-1].repeat_interleave(sizes[1:], output_size=count - layout.rows)
-    return torch.arange(layout.rows, count, device=layout.device) - gaps
 
 
 class _LogPartition(torch.autograd.Function):

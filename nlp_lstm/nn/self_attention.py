@@ -29,9 +29,8 @@ class SelfAttention(nn.Module):
     def forward(self, sequences: PackedSequence) -> PackedSequence:
         rows, layout = sequences.data, Layout.of(sequences)
         owner, batch, steps = layout.row_of_token, layout.rows, layout.steps
-        step = torch.searchsorted(layout.offsets, torch.arange(len(rows), device=rows.device), right=True) - 1
         # The attention kernels need a rectangle. Both projections run on the packed rows.
-        places = owner * steps + step
+        places = owner * steps + layout.step_of_token
         projected = self.inputs(self.norm(rows))
         padded = projected.new_zeros(batch * steps, projected.shape[1]).index_copy(0, places, projected)
         real = torch.zeros(batch * steps, dtype=torch.bool, device=rows.device).index_fill_(0, places, True)

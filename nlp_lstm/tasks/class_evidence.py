@@ -94,9 +94,6 @@ class ClassEvidence(nn.Module):
     def _rows(self, ids: Tensor, layout: Layout) -> Tensor:
         """[N, 2]: the row of each token, and that of the pair which it ends."""
         token_rows, pair_rows = self.rows
-        # A token's predecessor lies as many rows back as the step before it has.
-        sizes, later = layout.offsets.diff(), len(ids) - layout.rows
-        back = sizes[:-1].repeat_interleave(sizes[1:], output_size=later)
-        earlier = ids[torch.arange(layout.rows, len(ids), device=ids.device) - back]
+        earlier = ids[layout.earlier_token]
         pairs = torch.cat([ids.new_zeros(layout.rows), earlier + 1]) * PAIR_MULTIPLIER + ids
         return torch.stack([ids % token_rows, token_rows + pairs % pair_rows], 1)
