@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from nlp_lstm.data.batch import Shard
 from nlp_lstm.data.entities import find_entities
@@ -73,10 +72,7 @@ class TagStream(Stream):
 
     def __init__(self, task: Tagger) -> None:
         require_one_way(task.settings.bidirectional)
-        search = None
-        if task.crf is not None:
-            table = task.crf.transitions.detach().masked_fill(~task.crf.allowed, -torch.inf)
-            search = _Paths(table.cpu().double().numpy())
+        search = None if task.crf is None else _Paths(task.crf.table().numpy(force=True))
         self._task, self._start = task, _Tagged(search)
         self._progress = self._start
 

@@ -52,12 +52,16 @@ class CRF(nn.Module):
         tokens, pairs = self._potentials(scores.data.cpu(), layout.earlier_token)
         return torch.from_numpy(_viterbi(tokens.numpy(), pairs.numpy(), layout.sizes)).to(scores.data.device)
 
+    def table(self) -> Tensor:
+        """`transitions` in float64, with minus infinity for the pairs that are not allowed."""
+        return self.transitions.masked_fill(~self.allowed, -torch.inf).double()
+
     def _potentials(self, scores: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
         """Token scores [N, K] that include those of starting and ending, and pair scores [K, K].
 
         They are float64, which autocast leaves alone and whose `exp` has the range that the sums need.
         """
-        table = self.transitions.masked_fill(~self.allowed, -torch.inf).to(scores.device, torch.float64)
+        table = self.table().to(scores.device)
         count = len(scores)
         starts = torch.arange(count, device=scores.device) < count - len(earlier)
         ends = torch.ones_like(starts).index_fill_(0, earlier, False)

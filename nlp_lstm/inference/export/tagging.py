@@ -101,7 +101,7 @@ def _both_ends(spellings: Padded) -> Padded:
 
 def _best_path(crf: CRF, scores: Value, sentences: Padded) -> Value:
     """Tags [T, B] for scores [T, B, K], by Viterbi's search in float64."""
-    graph, table = scores.graph, crf.transitions.masked_fill(~crf.allowed, -torch.inf).double()
+    graph, table = scores.graph, crf.table()
     scores = scores.to(DOUBLE)
     first = scores.positions(0) < 1
     own = graph.constant(np.arange(len(table) - 1))
