@@ -1,4 +1,4 @@
-"""From packed tokens to a vector for each: the layers that the tasks on labelled text share."""
+"""From packed tokens or frames to a vector for each: an input layer and recurrent layers."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -101,18 +101,16 @@ class TextEncoder(nn.Module):
         )
         self.output_size = self.recurrent.output_size
 
-    def forward(self, tokens: PackedSequence, extra: Tensor | None = None) -> PackedSequence:
-        """[N, output_size] for tokens [N] and extra features [N, extra_size]."""
-        return self.read(PackedSequence(self.embed(tokens.data), *tokens[1:]), extra)
+    def forward(self, tokens: PackedSequence) -> PackedSequence:
+        """[N, output_size] for tokens [N]."""
+        return self.read(PackedSequence(self.embed(tokens.data), *tokens[1:]))
 
     def embed(self, tokens: Tensor) -> Tensor:
         vectors = self.embedding(tokens)
         return vectors if self.embedding_scale == 1 else vectors * self.embedding_scale
 
-    def read(self, embedded: PackedSequence, extra: Tensor | None = None) -> PackedSequence:
-        """`forward` from `embed`'s vectors, for a task that alters them, as by joining a word's subwords."""
-        if extra is not None:
-            embedded = PackedSequence(torch.cat([embedded.data, extra], -1), *embedded[1:])
+    def read(self, embedded: PackedSequence) -> PackedSequence:
+        """`forward` from `embed`'s vectors, for a task that alters them or joins `extra_size` features to them."""
         return self.recurrent(self.input_dropout(embedded))[0]
 
     @torch.no_grad()
