@@ -23,7 +23,7 @@ from nlp_lstm.errors import UserError
 from nlp_lstm.training.console import format_number, format_table, harmless, headline
 from nlp_lstm.training.launch import build_trainer
 from nlp_lstm.training.run_folder import RunFolder
-from nlp_lstm.training.signals import Interrupted
+from nlp_lstm.training.signals import Interrupted, handling
 
 _LONGEST_NAME = 80
 
@@ -106,16 +106,14 @@ def _run_apart(arguments: list[str], conf: Path | None) -> bool:
     """Ranks replay the command line of their process, so a job with several needs one of its own."""
     where = [] if conf is None else ["--config-dir", str(conf)]
     command = [sys.executable, "-m", "nlp_lstm.cli.train", *where, *arguments]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as job:
+    with (
+        subprocess.Popen(command, stdout=subprocess.DEVNULL) as job,
+        handling(signal.SIGTERM, lambda *_: job.terminate()),
         # A terminal sends Ctrl-C to the job itself, and a second one would not let it save.
-        handlers = {signal.SIGTERM: lambda *_: job.terminate(), signal.SIGINT: lambda *_: None}
-        previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
-        try:
-            code = job.wait()
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
-    for number in handlers:
+        handling(signal.SIGINT, lambda *_: None),
+    ):
+        code = job.wait()
+    for number in (signal.SIGTERM, signal.SIGINT):
         if code in (128 + number, -number):
             raise Interrupted(number)
     return code == 0

@@ -20,6 +20,7 @@ from nlp_lstm.cli.study import Study, typed
 from nlp_lstm.cli.sweeps import Interval, split_sweeps
 from nlp_lstm.data.batch import Shard
 from nlp_lstm.errors import UserError
+from nlp_lstm.training.checkpoint import flattened
 from nlp_lstm.training.console import format_number, format_table, harmless
 from nlp_lstm.training.health import Diverged
 from nlp_lstm.training.launch import build_trainer
@@ -131,7 +132,10 @@ class Search:
             score = outcome.metrics[f"val/{self._metric}"]
             trial.set_user_attr("score", score)
             trial.set_user_attr("seconds", outcome.metrics["train/seconds"])
-            self._study.finish(trial, *((TrialState.PRUNED,) if pruned else (TrialState.COMPLETE, score)))
+            if pruned:
+                self._study.finish(trial, TrialState.PRUNED)
+            else:
+                self._study.finish(trial, TrialState.COMPLETE, score)
         shutil.rmtree(folder.checkpoint.parent, ignore_errors=True)
         if outcome is not None:
             outcome.honour_signal()
@@ -163,13 +167,8 @@ class Search:
 
 def _deciding_settings(config: DictConfig) -> dict[str, str]:
     """Resolved, so that an edited recipe makes another search, as another argument does."""
-    flat: dict[str, Any] = {}
-    for group, settings in training_run.plain(config).items():
-        is_group = isinstance(settings, dict)
-        flat |= (
-            {f"{group}.{key}": value for key, value in settings.items()} if is_group else {group: settings}
-        )
-    return {key: repr(value) for key, value in flat.items() if not key.startswith(_INCIDENTAL)}
+    flat = flattened(training_run.plain(config))
+    return {key: repr(value) for key, value in flat if not key.startswith(_INCIDENTAL)}
 
 
 def _key(argument: str) -> str:

@@ -25,7 +25,7 @@ class StopSignals:
 
     def __enter__(self) -> Self:
         for number in (signal.SIGINT, signal.SIGTERM):
-            self._handlers.enter_context(_handling(number, self._note))
+            self._handlers.enter_context(handling(number, self._note))
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -39,11 +39,12 @@ class StopSignals:
 
 def ctrl_c_kills() -> AbstractContextManager[None]:
     """For a long wait inside torch, during which no handler in Python would run."""
-    return _handling(signal.SIGINT, signal.SIG_DFL)
+    return handling(signal.SIGINT, signal.SIG_DFL)
 
 
 @contextmanager
-def _handling(number: signal.Signals, handler: Any) -> Iterator[None]:
+def handling(number: signal.Signals, handler: Any) -> Iterator[None]:
+    """Use `handler` within the block. Only the main thread can set one."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             stack.callback(signal.signal, number, signal.signal(number, handler))
