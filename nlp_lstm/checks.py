@@ -20,6 +20,12 @@ def check_number(name: str, value: object, below: float = math.inf) -> None:
         raise UserError(f"{name} must be a number, 0 or more{upper}, not {value!r}.")
 
 
+def check_positive(name: str, value: object) -> None:
+    check_number(name, value)
+    if value == 0:
+        raise UserError(f"{name} must be above 0.")
+
+
 def check_flag(name: str, value: object) -> None:
     if not isinstance(value, bool):
         raise UserError(f"{name} must be true or false, not {value!r}.")

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from nlp_lstm.checks import check_choice, check_fields, check_integer
-from nlp_lstm.errors import UserError
+from nlp_lstm.checks import check_choice, check_fields, check_integer, check_positive
 from nlp_lstm.nn import BACKENDS, CELL_NAMES, SequenceDropout, TokenEmbedding, recurrent_layer
 from nlp_lstm.nn.frames import FrameProjection
 
@@ -51,8 +50,7 @@ class TextEncoderSettings:
         check_fields("model", self)
         if self.chrono is not None:
             check_integer("model.chrono", self.chrono, 2)
-        if not self.embedding_scale:
-            raise UserError("model.embedding_scale must be above 0.")
+        check_positive("model.embedding_scale", self.embedding_scale)
 
     def portable(self) -> dict[str, Any]:
         """For a model folder. The backend belongs to the machine that trained, and `chrono` to new weights."""

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nlp_lstm.checks import check_flag, check_number
+from nlp_lstm.checks import check_flag, check_number, check_positive
 from nlp_lstm.errors import UserError
 
 
@@ -18,7 +18,7 @@ class OptimizerSettings(ABC):
     weight_decay: float = 0.0
 
     def __post_init__(self) -> None:
-        _check_positive("optimizer.lr", self.lr)
+        check_positive("optimizer.lr", self.lr)
         check_number("optimizer.weight_decay", self.weight_decay)
 
     @abstractmethod
@@ -38,12 +38,6 @@ class OptimizerSettings(ABC):
         ]
 
 
-def _check_positive(name: str, value: float) -> None:
-    check_number(name, value)
-    if value == 0:
-        raise UserError(f"{name} must be above 0.")
-
-
 def _decays(parameter: Tensor) -> bool:
     """Matrices decay. Vectors, which are biases and the gains of norms, do not."""
     return parameter.ndim > 1
@@ -60,7 +54,7 @@ class AdamW(OptimizerSettings):
             raise UserError(f"optimizer.betas must be a pair, such as [0.9,0.999], not {self.betas!r}.")
         for beta in self.betas:
             check_number("Each of optimizer.betas", beta, below=1)
-        _check_positive("optimizer.eps", self.eps)
+        check_positive("optimizer.eps", self.eps)
 
     def build(self, parameters: dict[str, nn.Parameter], lr: Tensor) -> torch.optim.Optimizer:
         betas = float(self.betas[0]), float(self.betas[1])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from nlp_lstm.checks import check_choice, check_flag, check_integer, check_number
+from nlp_lstm.checks import check_choice, check_flag, check_integer, check_number, check_positive
 from nlp_lstm.errors import UserError
 from nlp_lstm.training.averaging import Averaging
 from nlp_lstm.training.loggers import LoggerSettings
@@ -92,9 +92,8 @@ class TrainerSettings:
 
 
 def _check_count_or_share(key: str, value: int | float, *, zero: bool) -> None:
-    check_number(key, value)
-    if value == 0 and not zero:
-        raise UserError(f"{key} must be above 0.")
+    check = check_number if zero else check_positive
+    check(key, value)
     if isinstance(value, float) and value > 1:
         raise UserError(f"{key} must be a whole number, or a share of at most 1.0, not {value}.")
 
