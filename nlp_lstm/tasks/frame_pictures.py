@@ -8,6 +8,7 @@ from torch import Tensor
 from nlp_lstm.nn.frames import FrameProjection
 from nlp_lstm.tasks.exhibits import MOST_TOKENS, HeatMap, packed_row
 from nlp_lstm.tasks.frame_reader import FrameReader
+from nlp_lstm.tasks.inspection import extent
 from nlp_lstm.tasks.text_encoder import TextEncoder
 
 _STEPS_PER_LABEL = 5
@@ -25,8 +26,7 @@ def step_labels(steps: Tensor) -> list[str]:
 
 
 def step_extent(steps: Sized) -> str:
-    """For the end of a title."""
-    return f" (the first {MOST_TOKENS} of {len(steps):,} steps)" if len(steps) > MOST_TOKENS else ""
+    return extent(len(steps), "steps")
 
 
 def frames_map(reader: FrameReader, encoder: TextEncoder, steps: Tensor) -> HeatMap:

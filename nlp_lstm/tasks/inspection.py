@@ -78,6 +78,6 @@ def check_has_tokens(count: int) -> None:
         raise UserError("The text has no tokens to draw.")
 
 
-def extent(shown: int, count: int) -> str:
-    """For the end of a title."""
-    return f" (the first {shown} of {count:,} tokens)" if shown < count else ""
+def extent(count: int, unit: str = "tokens") -> str:
+    """For the end of the title of a picture over so many."""
+    return f" (the first {MOST_TOKENS} of {count:,} {unit})" if count > MOST_TOKENS else ""

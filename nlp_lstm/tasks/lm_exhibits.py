@@ -48,4 +48,4 @@ def inspect(model: "LanguageModel", text: str) -> Picture:
             ]
         way = f"{'backward' if direction else 'forward'}: " if two_way else ""
         maps += [replace(each, title=way + each.title) for each in own]
-    return Picture("inspection", f"The state after each token{extent(len(labels), len(ids))}", maps)
+    return Picture("inspection", f"The state after each token{extent(len(ids))}", maps)

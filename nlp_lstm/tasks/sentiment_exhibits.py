@@ -1,4 +1,4 @@
-"""What a classifier shows: its worst mistakes, its confusion matrix, and where it looks."""
+"""The pictures and examples of `class_exhibits`, over a text classifier's tokens."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -32,7 +32,7 @@ def exhibits(model: "Classifier", batches: Iterable[Batch], split: str) -> list[
     def attend(batch: Batch, row: int, title: str) -> HeatMap:
         ids = tokens(batch, row)
         labels = token_labels(model.tokenizer, ids)
-        return pooling_map(model, _read(model, ids)[2], labels, title + extent(len(labels), len(ids)))
+        return pooling_map(model, _read(model, ids)[2], labels, title + extent(len(ids)))
 
     return class_exhibits(model, batches, split, "text, as the model read it", describe, attend)
 
@@ -43,7 +43,7 @@ def inspect(model: "Classifier", text: str) -> Picture:
     TEXT_TOKENS.check(len(ids), "The text")
     labels = token_labels(model.tokenizer, ids)
     verdict, maps = class_inspection(model, _read(model, ids), labels, "token")
-    return Picture("inspection", verdict + extent(len(labels), len(ids)), maps)
+    return Picture("inspection", verdict + extent(len(ids)), maps)
 
 
 def _read(model: "Classifier", ids: list[int]) -> Reading:

@@ -49,7 +49,7 @@ def inspect(model: "Translator", text: str) -> Picture:
     (record,) = model.with_options(attention=True).predict([text], 1)
     count = len(record["source_tokens"]) - 1
     check_has_tokens(count)
-    return Picture("inspection", f"Attention{extent(MOST_TOKENS, count)}", [_attention_map(record)])
+    return Picture("inspection", f"Attention{extent(count)}", [_attention_map(record)])
 
 
 def _attention_map(record: Record) -> HeatMap:

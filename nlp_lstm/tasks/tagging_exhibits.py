@@ -58,5 +58,5 @@ def inspect(model: "Tagger", text: str) -> Picture:
     words = record["tokens"]
     check_has_tokens(len(words))
     labels = [f"{word[:16]} [{tag}]" for word, tag in zip(words[:MOST_TOKENS], record["tags"], strict=False)]
-    title = f"Each word with its predicted tag{extent(len(labels), len(words))}"
+    title = f"Each word with its predicted tag{extent(len(words))}"
     return Picture("inspection", title, gate_maps(stack, embedded[0], labels))
