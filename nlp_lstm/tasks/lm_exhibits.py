@@ -9,7 +9,6 @@ import torch
 from nlp_lstm.limits import WINDOW_TOKENS
 from nlp_lstm.tasks.exhibits import Examples, Exhibit, HeatMap, Picture
 from nlp_lstm.tasks.inspection import check_has_tokens, extent, gate_maps, token_labels, watching
-from nlp_lstm.tasks.lm_network import Reader
 
 if TYPE_CHECKING:
     from nlp_lstm.tasks.lm import LanguageModel
@@ -29,7 +28,6 @@ def inspect(model: "LanguageModel", text: str) -> Picture:
     two_way = len(network.readers) > 1
     maps = []
     for direction, reader in enumerate(network.readers):
-        assert isinstance(reader, Reader)
         read = ids[::-1] if direction else ids[: len(labels)]
         with ExitStack() as watches:
             inputs = [watches.enter_context(watching(stack)) for stack in reader.stacks]

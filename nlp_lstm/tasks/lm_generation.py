@@ -74,7 +74,6 @@ def continue_prompt(
 def stepper(network: LanguageNetwork, state: State) -> Stepper:
     """Goes on from the state of one row, with the weights as they are now."""
     reader, weight = network.readers[0], network.output_weight
-    assert isinstance(reader, Reader)
     fusable = weight.dtype == torch.float32 and not engine_obstacle("numba", weight.device, weight.dtype)
     if fusable and reader.recurrent.backend in ("auto", "numba"):
         return _fused_stepper(network, reader, state)

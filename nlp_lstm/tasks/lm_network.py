@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -147,9 +147,8 @@ class LanguageNetwork(nn.Module):
         # Small entries suit the softmax, and the scale gives the first layer inputs of unit variance.
         nn.init.normal_(self.embedding.weight, std=settings.embedding_size**-0.5)
         self.embedding_scale = settings.embedding_size**0.5 if settings.scale_embeddings else 1.0
-        self.readers = nn.ModuleList(
-            Reader(settings, orthogonal) for _ in range(2 if settings.bidirectional else 1)
-        )
+        readers = [Reader(settings, orthogonal) for _ in range(2 if settings.bidirectional else 1)]
+        self.readers = cast(Sequence[Reader], nn.ModuleList(readers))
         if settings.tie_embeddings:
             self.output_weight = self.embedding.weight
         else:

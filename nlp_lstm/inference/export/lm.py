@@ -10,7 +10,6 @@ from nlp_lstm.inference.export.exporter import Comparison, Exporter, Run, padded
 from nlp_lstm.inference.export.graph import FLOAT, Graph, Shape, Value
 from nlp_lstm.inference.export.recurrence import Padded, recur, state_names
 from nlp_lstm.tasks.lm import LanguageModel
-from nlp_lstm.tasks.lm_network import Reader
 
 _LOGITS = ("logits", "backward_logits")
 
@@ -29,7 +28,6 @@ class LanguageExporter(Exporter[LanguageModel]):
             return values.op("ReverseSequence", padded.lengths) if direction else values
 
         for direction, reader in enumerate(network.readers):
-            assert isinstance(reader, Reader)
             output, finals = flip(embedded, direction), []
             for stack, own in reader.share_out(initial):
                 output, final = recur(stack, output, padded, own)
@@ -44,7 +42,6 @@ class LanguageExporter(Exporter[LanguageModel]):
     @property
     def _state_shapes(self) -> dict[str, Shape]:
         settings, reader = self.task.settings, self.task.network.readers[0]
-        assert isinstance(reader, Reader)
         return {
             prefix + name: ["batch", stack.num_layers, stack.hidden_size]
             for prefix, stack in zip(("", "last_"), reader.stacks, strict=False)
