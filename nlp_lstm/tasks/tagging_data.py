@@ -14,7 +14,6 @@ from nlp_lstm.data.buckets import MOST_STEPS, EvaluationBuckets, TrainingBuckets
 from nlp_lstm.data.conll import Column, TaggedSentence
 from nlp_lstm.data.download import download
 from nlp_lstm.data.hub import HubDataset
-from nlp_lstm.data.labels import Labels
 from nlp_lstm.data.origin import Origin
 from nlp_lstm.data.split import split_off
 from nlp_lstm.data.tables import hub_table
@@ -95,7 +94,7 @@ class TaggingData:
     def build_model(self, **settings: Any) -> Tagger:
         start, fitted = self._start, self._prepared.vocabularies
         checked = TaggerSettings(**start.settings(settings, TaggerSettings.SHAPE))
-        if start.folder and start.continues and Labels.load(start.folder).names == fitted.tags.labels.names:
+        if start.keeps(fitted.tags.labels):
             checked = replace(checked, output=start.saved_setting("output"))
         model = Tagger(fitted, checked, self._format)
         counts = self._prepared.splits["train"].token_counts(len(fitted.tokenizer))
