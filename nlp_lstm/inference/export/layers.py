@@ -6,6 +6,11 @@ from nlp_lstm.inference.export.graph import FLOAT, Value
 from nlp_lstm.inference.export.recurrence import Padded
 from nlp_lstm.nn.pooling import Pooling
 from nlp_lstm.nn.self_attention import SelfAttention
+from nlp_lstm.tasks.text_encoder import TextEncoder
+
+
+def embed_tokens(encoder: TextEncoder, ids: Value) -> Value:
+    return ids.graph.apply(encoder.embedding, ids) * float(encoder.embedding_scale)
 
 
 def sum_steps(values: Value, padded: Padded) -> Value:

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pack_sequence
 
 from nlp_lstm.inference.export.exporter import Comparison, Exporter, Run, padded_inputs, random_rows
 from nlp_lstm.inference.export.graph import FLOAT, Graph, Value, quantize
-from nlp_lstm.inference.export.layers import pool, self_attention, sum_steps
+from nlp_lstm.inference.export.layers import embed_tokens, pool, self_attention, sum_steps
 from nlp_lstm.inference.export.recurrence import Padded, recur
 from nlp_lstm.nn.self_attention import SelfAttention
 from nlp_lstm.tasks.class_evidence import PAIR_MULTIPLIER, ClassEvidence
@@ -25,7 +25,7 @@ class ClassifierExporter(Exporter[Classifier]):
             padded = Padded(
                 padded.ids.slice(0, 0, task.max_tokens), padded.lengths.op("Min", task.max_tokens)
             )
-        embedded = graph.apply(task.encoder.embedding, padded.ids) * float(task.encoder.embedding_scale)
+        embedded = embed_tokens(task.encoder, padded.ids)
         votes = None
         if task.evidence is not None:
             hints, votes = _evidence(task.evidence, padded)

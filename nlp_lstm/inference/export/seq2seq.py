@@ -13,7 +13,7 @@ from nlp_lstm.cells.attention import attentional, score_term
 from nlp_lstm.data.pairs import as_sentence
 from nlp_lstm.inference.export.exporter import Comparison, Exporter, Run, padded_inputs, random_rows
 from nlp_lstm.inference.export.graph import FLOAT, INT64, Graph, Shape, Value
-from nlp_lstm.inference.export.layers import pool
+from nlp_lstm.inference.export.layers import embed_tokens, pool
 from nlp_lstm.inference.export.recurrence import Padded, advance, recur, state_names
 from nlp_lstm.tasks.seq2seq import Translator
 
@@ -35,7 +35,7 @@ class TranslatorExporter(Exporter[Translator]):
     def _embed(self, graph: Graph) -> tuple[Value, Padded]:
         encoder = self.task.network.encoder
         padded = Padded.input(graph, self.task.tokenizers.source.line_end).never_empty()
-        return graph.apply(encoder.embedding, padded.ids) * float(encoder.embedding_scale), padded
+        return embed_tokens(encoder, padded.ids), padded
 
     def _encoder(self, graph: Graph) -> Graph:
         encoder, decoder, settings = self.task.network.encoder, self.task.network.decoder, self.task.settings

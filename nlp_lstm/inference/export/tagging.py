@@ -13,7 +13,7 @@ from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.data.word_batches import WORD_END, EncodedSentences
 from nlp_lstm.inference.export.exporter import Comparison, Exporter, Run, padded_inputs
 from nlp_lstm.inference.export.graph import DOUBLE, FLOAT, INT64, Graph, Value
-from nlp_lstm.inference.export.layers import sum_steps
+from nlp_lstm.inference.export.layers import embed_tokens, sum_steps
 from nlp_lstm.inference.export.recurrence import Padded, recur
 from nlp_lstm.nn import CRF
 from nlp_lstm.tasks.tagging import Tagger
@@ -31,9 +31,7 @@ class TaggerExporter(Exporter[Tagger]):
         # Every place in the batch is a word of its own, W = T * B, and padding is words of nothing.
         sentences = Padded.of(token_counts, lengths, 0)
         subwords = Padded.of(_by_word(tokens), sentences.ids.reshape(-1), fitted.tokenizer.line_end)
-        vectors = graph.apply(network.encoder.embedding, subwords.ids) * float(
-            network.encoder.embedding_scale
-        )
+        vectors = embed_tokens(network.encoder, subwords.ids)
         embedded = sum_steps(vectors, subwords) / subwords.lengths.op("Max", 1).to(FLOAT).unsqueeze(1)
 
         counts = Padded.of(character_counts, lengths, 0).ids.reshape(-1)
