@@ -1,1 +1,1 @@
-"""One package or module per task: its model, loss, metrics and predictions."""
+"""Each task's model, loss, metrics, predictions and data. `base.py` is the contract."""

@@ -124,5 +124,5 @@ def _ranks(pid: int) -> list[int]:
     """Without the logger's process."""
     try:
         return [each for each in family(pid) if b"train.py" in Path(f"/proc/{each}/cmdline").read_bytes()]
-    except OSError:  # A short-lived helper has just ended.
+    except OSError:  # A short-lived process has just ended.
         return _ranks(pid)
