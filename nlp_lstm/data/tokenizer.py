@@ -18,6 +18,7 @@ from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, tra
 
 from nlp_lstm.checks import check_choice, check_flag, check_integer
 from nlp_lstm.data.detokenize import join_tokens, join_words
+from nlp_lstm.data.word_lookup import WordLookup
 from nlp_lstm.errors import UserError
 
 KINDS = ("word", "whitespace", "char", "bpe")
@@ -29,6 +30,7 @@ UNKNOWN = "<unk>"
 
 # Apostrophes and hyphens inside a word, and separators inside a number, do not split it.
 _WORD = UNKNOWN + r"|\w+(?:(?:['\x{2019}-]|(?<=\d)[.,:](?=\d))\w+)*|\.\.\.|--+|\S|\n"
+_WORD_KINDS = ("word", "whitespace")
 _BYTES = 256
 _NO_LIMIT = 2**31 - 1
 # Files of word vectors hold millions, and each one kept adds to the size of the model.
@@ -59,6 +61,7 @@ class Tokenizer:
         check_choice("The tokenizer", kind, (*KINDS, PRETRAINED))
         self.kind = kind
         self._backend = backend
+        self._lookup = WordLookup(backend, kind == "char") if kind in (*_WORD_KINDS, "char") else None
         (self.line_end,) = self.encode(LINE_END)
         unknown = getattr(backend.model, "unk_token", UNKNOWN)
         self.unknown: int | None = None if unknown is None else backend.token_to_id(unknown)
@@ -79,9 +82,15 @@ class Tokenizer:
             alphabet = pre_tokenizers.ByteLevel.alphabet()
             backend.train_from_iterator(texts, trainers.BpeTrainer(initial_alphabet=alphabet, **limits))
         else:
-            backend.train_from_iterator(texts, trainers.WordLevelTrainer(**limits))
+            if settings.kind in _WORD_KINDS:
+                counts = WordLookup(backend).count_words(texts)
+                found = sorted(word for word, count in counts.items() if count >= settings.min_frequency)
+                found.sort(key=counts.__getitem__, reverse=True)
+            else:
+                backend.train_from_iterator(texts, trainers.WordLevelTrainer(**limits))
+                found = _entries_by_id(backend)
             # Numbered here because the trainer leaves a gap when the text holds one of its special tokens.
-            entries = list(dict.fromkeys([LINE_END, UNKNOWN, *_entries_by_id(backend)]))
+            entries = list(dict.fromkeys([LINE_END, UNKNOWN, *found]))
             vocabulary = {entry: index for index, entry in enumerate(entries[: settings.vocabulary_size])}
             backend.model = models.WordLevel(vocabulary, unk_token=UNKNOWN)
         return cls(settings.kind, backend)
@@ -139,8 +148,10 @@ class Tokenizer:
         return self.encode_batch([text])[0]
 
     def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
-        """Ids for each text, found on all cores. Nothing is added at either end."""
+        """Ids for each text. Nothing is added at either end."""
         check_texts(texts)
+        if self._lookup:
+            return self._lookup.encode_batch(texts)
         return [encoding.ids for encoding in self._backend.encode_batch_fast(list(texts))]
 
     def decode(self, ids: Sequence[int]) -> str:

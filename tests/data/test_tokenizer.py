@@ -2,6 +2,8 @@ import unicodedata
 
 import pytest
 import tokenizers
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from nlp_lstm.data.tokenizer import KINDS, Tokenizer, TokenizerSettings
 from nlp_lstm.errors import UserError
@@ -19,6 +21,22 @@ def fit(kind, text=TEXT, **settings):
 @pytest.fixture(params=KINDS)
 def tokenizer(request):
     return fit(request.param)
+
+
+PIECES = [*"aAb1.,'- \n\t\r\x1c\x85\xa0\u0301\u2019\u03a3\u0130\u4e2d\U0001f600", "<unk>", "<UNK>", "e\u0301"]
+TEXTS = st.lists(st.lists(st.sampled_from(PIECES) | st.sampled_from("aAb ")).map("".join), max_size=5)
+
+
+@settings(deadline=None, derandomize=True, max_examples=60)
+@given(TEXTS, TEXTS, st.booleans(), st.integers(1, 2))
+@pytest.mark.parametrize("kind", ["word", "whitespace", "char"])
+def test_looking_words_up_gives_what_the_library_gives(kind, seen, unseen, lowercase, least):
+    tokenizer = Tokenizer.fit(TokenizerSettings(kind, None, least, lowercase), seen)
+    plain = tokenizers.Tokenizer.from_str(tokenizer._backend.to_str())
+    assert tokenizer.encode_batch(seen + unseen) == [plain.encode(text).ids for text in seen + unseen]
+    plain.train_from_iterator(seen, tokenizers.trainers.WordLevelTrainer(min_frequency=least))
+    found = sorted(plain.get_vocab(), key=plain.token_to_id)
+    assert tokenizer.entries[2:] == [entry for entry in found if entry not in ("\n", "<unk>")]
 
 
 def test_ids_have_no_gap_although_the_text_holds_unk(tokenizer, tmp_path):
