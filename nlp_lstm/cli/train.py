@@ -4,9 +4,11 @@ import argparse
 import io
 import logging
 import os
+import stat
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, TextIO
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -76,6 +78,8 @@ def explaining_errors(command: Callable[[], int]) -> int:
     logging.getLogger("matplotlib").setLevel(logging.ERROR)  # It talks of its font cache as it is imported.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A sample may not fit the terminal's encoding.
+    if sys.stdout and sys.stderr and (sys.stdout, sys.stderr) == (sys.__stdout__, sys.__stderr__):
+        sys.stdout, sys.stderr = _outliving_its_reader(sys.stdout), _outliving_its_reader(sys.stderr)
     try:
         return command()
     except (UserError, OmegaConfBaseException) as error:
@@ -83,6 +87,22 @@ def explaining_errors(command: Callable[[], int]) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+class _Pipe(io.FileIO):
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except BrokenPipeError:
+            return len(data)
+
+
+def _outliving_its_reader(stream: TextIO) -> TextIO:
+    """A run goes on, and saves its model, after a reader such as `head` has closed the pipe."""
+    if not stat.S_ISFIFO(os.fstat(stream.fileno()).st_mode):
+        return stream
+    pipe = io.BufferedWriter(_Pipe(stream.fileno(), "w", closefd=False))
+    return io.TextIOWrapper(pipe, stream.encoding, stream.errors, line_buffering=True)
 
 
 def _rank() -> str:
