@@ -4,12 +4,18 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import islice
 
 from nlp_lstm.data.date_spellings import is_date
 from nlp_lstm.data.labels import label_key
 from nlp_lstm.data.number_spellings import is_missing, is_number
 
 _FILE_NAME = re.compile(r"\S\.[A-Za-z]\w\w\w?$")
+# Chinese and Japanese have no spaces, and about two characters to a word.
+_WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")
+_QUESTION_MARKS = ("?", "\N{FULLWIDTH QUESTION MARK}", "\N{ARABIC QUESTION MARK}")
+_STOPS = (".", "!", "\N{IDEOGRAPHIC FULL STOP}", "\N{FULLWIDTH EXCLAMATION MARK}", "\N{DEVANAGARI DANDA}")
+_CELLS_FOR_A_RULE = 8
 _LONGEST_DATE = 60
 _CELLS_FOR_KIND = 12
 
@@ -20,12 +26,21 @@ def kind_of(cell: str) -> str | None:
         return "number"
     if len(cell) <= _LONGEST_DATE and is_date(cell):
         return "date"
-    return "path" if _FILE_NAME.search(cell) else None
+    return "path" if _FILE_NAME.search(cell) and not is_sentence(cell) else None
 
 
 def is_sentence(cell: str) -> bool:
     """Whether it is too much like running text to be the name of a column."""
-    return len(cell.split(maxsplit=5)) > 5 or cell.endswith((".", "!", "?", "\N{IDEOGRAPHIC FULL STOP}"))
+    return has_words(cell, 6) or cell.endswith(_STOPS + _QUESTION_MARKS)
+
+
+def has_words(cell: str, fewest: int) -> bool:
+    return next(islice(_WORD.finditer(cell), fewest - 1, None), None) is not None
+
+
+def _may_be_heading(cell: str) -> bool:
+    """A question, as in a survey, or a few words with no stop."""
+    return cell.endswith(_QUESTION_MARKS) or not (has_words(cell, 4) or cell.endswith(_STOPS))
 
 
 class ColumnSample:
@@ -51,4 +66,8 @@ class ColumnSample:
 
     @property
     def is_wordy(self) -> bool:
-        return 2 * sum(len(cell.split(maxsplit=2)) > 2 for cell in self.cells) > len(self.cells)
+        return 2 * sum(has_words(cell, 3) for cell in self.cells) > len(self.cells)
+
+    def is_sole_heading(self, cell: str) -> bool:
+        """Whether, of many cells, only this one has the form of a heading."""
+        return len(self.cells) >= _CELLS_FOR_A_RULE and list(filter(_may_be_heading, self.cells)) == [cell]

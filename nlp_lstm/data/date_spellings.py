@@ -14,6 +14,11 @@ from nlp_lstm.data.number_spellings import NumberColumn, is_number
 from nlp_lstm.data.timeline import SECOND, Dates, Spacing
 from nlp_lstm.errors import UserError
 
+# A column of plain numbers holds the dates only under one of these names.
+DATE_NAMES = (
+    *("date", "datetime", "timestamp", "time", "ds", "t", "step", "index", "period"),
+    *("year", "quarter", "month", "week", "day", "hour"),
+)
 ORDERS = ("dmy", "mdy", "ymd")
 _MEANINGS = {"dmy": "the day first", "mdy": "the month first", "ymd": "the year first"}
 # In English, German, French and Spanish, without accents. Any start of three letters or more stands for a name.

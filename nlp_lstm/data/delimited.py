@@ -21,6 +21,7 @@ _LARGEST_FIELD = 2**31 - 1
 _CHARACTERS_LOOKED_AT = 1 << 17
 _PIECES_AT_A_GLANCE = 4
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
+_R_ROW = re.compile(r'"\d+"([,;\t])')
 # So large a share of the rows makes a rule.
 _MOST = 0.8
 _FEWEST_LABELLED = 8
@@ -83,6 +84,7 @@ class DelimitedFile:
             size += len(line)
             if len(self._head) >= ROWS_LOOKED_AT or (size > _CHARACTERS_LOOKED_AT and len(self._head) > 9):
                 break
+        self._name_row_numbers()
         if declared := _DECLARED.fullmatch("".join(self._head[:1])):  # Excel reads such a line.
             self._first_line, self._head = 2, self._head[1:]
             dialects = [self._dialect_of(declared[1])]
@@ -99,8 +101,11 @@ class DelimitedFile:
         layout, delimiter = self.layout, self._dialect.delimiter
         if len(layout.columns) < 2 or not layout.body:
             return False
+        if layout.known > 1 and not layout.titles:
+            return True
         if layout.known:
-            return layout.known > 1 or (layout.regularity >= _MOST and not self._dialect.is_spaced)
+            is_regular = layout.usual_width > 1 and layout.regularity >= _MOST
+            return is_regular and (layout.known > 1 or not self._dialect.is_spaced)
         if layout.regularity < 1:
             return False
         if delimiter == "\t":
@@ -116,6 +121,15 @@ class DelimitedFile:
         start = self._start(dialect, layout)
         records = dialect.records(self._lines(start), start, str(self._path))
         return Grid(str(self._path), layout, records, dialect.delimiter)
+
+    def _name_row_numbers(self) -> None:
+        """R's `write.table` numbers the rows, in quotes, and gives that column no field in the header."""
+        if len(self._head) > 1 and self._head[0].startswith('"') and (row := _R_ROW.match(self._head[1])):
+            header, *rows = (fields for _, fields in _Dialect(row[1]).records(self._head, 1))
+            if rows and all(
+                len(fields) == len(header) + 1 for fields in rows[:-1] or rows
+            ):  # The last may be cut.
+                self._head[0] = row[1] + self._head[0]
 
     def _lines(self, first: int) -> Iterator[str]:
         pieces: Iterator[str] = islice(read_text(self._path, self._encoding), self._most_pieces)

@@ -1,11 +1,14 @@
 """Where labelled texts come from: tables, a folder for each class, the Hub, or a generated demo."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from nlp_lstm.checks import check_choice
+from nlp_lstm.data import fasttext
 from nlp_lstm.data.cache import file_digest
 from nlp_lstm.data.generated_recall import generate_recall
 from nlp_lstm.data.generated_reviews import generate_reviews
@@ -26,10 +29,13 @@ from nlp_lstm.data.text_files import find_files, input_lines, read_text, typed_p
 from nlp_lstm.data.text_sources import USUAL_TEXT, HubSplit, Paths, path_names
 from nlp_lstm.errors import UserError
 
+_log = logging.getLogger(__name__)
+
 # Where a data set has both of the first two, `label` is only the number of the class.
 _USUAL_LABEL = ("label_text", "label", "sentiment", "class", "category", "target", "polarity", "labels")
 # So few rows need not repeat a label.
 _FEW_ROWS = 8
+_SPLITS = frozenset(("train", "training", "val", "valid", "validation", "dev", "test", "testing"))
 
 
 class Example(NamedTuple):
@@ -55,14 +61,14 @@ class Columns:
 
     def find_text(self, table: Table) -> str:
         first = [self.trained.text] if self.trained and self.trained.text else []
-        return table.column(self.text, [*first, *USUAL_TEXT], self._setting("text"), table.unnamed_texts())
+        return table.column(self.text, [*first, *USUAL_TEXT], self.setting("text"), table.unnamed_texts())
 
     def find_label(self, table: Table) -> str:
         first = [self.trained.label] if self.trained and self.trained.label else []
         unnamed = None if table.has_header else _unnamed_labels(table, self.find_text(table))
-        return table.column(self.label, [*first, *_USUAL_LABEL], self._setting("label"), unnamed)
+        return table.column(self.label, [*first, *_USUAL_LABEL], self.setting("label"), unnamed)
 
-    def _setting(self, role: str) -> str:
+    def setting(self, role: str) -> str:
         return f"data.{role}_column" if self.trained is None else f"--{role}-column"
 
 
@@ -110,10 +116,14 @@ class LabelledFiles:
                 raise UserError(
                     f"{root} holds neither tables ({', '.join(SUFFIXES)}) nor a folder for each class."
                 )
+            _check_classes(root, documents)
             for file in documents:
                 text = "".join(read_text(file, self._encoding)).removesuffix("\n")
                 reading.examples.append(Example(text, file.relative_to(root).parts[0], str(file)))
             for file in tables:
+                if fasttext.is_labelled(file, self._encoding):
+                    reading.examples += starmap(Example, fasttext.read_examples(file, self._encoding))
+                    continue
                 table = read_table(file, self._encoding, columns.names, reading.notes.append)
                 _read_rows(table, columns, reading)
             if unread := sorted(set(files) - {*documents, *tables}):
@@ -178,11 +188,27 @@ def labelled_sources(origin: Origin, encoding: str) -> dict[str, LabelledSource]
 
 def read_texts(path: Path, encoding: str, columns: Columns) -> Iterator[str]:
     """The text of every row of a table, or else every line."""
+    if fasttext.is_labelled(path, encoding):
+        return fasttext.read_texts(path, encoding)
     if columns.text is None and not holds_table(path, encoding, columns.names):
         return input_lines(path, encoding)
-    table = read_table(path, encoding, columns.names)
-    column = columns.find_text(table)
-    return (row.as_input(column) for row in table.rows)
+    notes: list[str] = []
+    table = read_table(path, encoding, columns.names, notes.append)
+    is_chosen = columns.text is not None or table.find(columns.names) is not None
+    if not (is_chosen or is_table(path) or table.has_header or table.unnamed_texts()):
+        return input_lines(path, encoding)  # They merely hold tabs.
+    for note in notes:
+        _log.warning("%s", note)
+    return replace(table, tell=_log.warning).inputs(columns.find_text(table))
+
+
+def _check_classes(root: Path, documents: list[Path]) -> None:
+    names = sorted({file.relative_to(root).parts[0] for file in documents})
+    if names and _SPLITS.issuperset(map(str.casefold, names)):
+        raise UserError(
+            f"The folders in {root} are splits, not classes: {', '.join(names)}. Name one of them, such as "
+            f"{root / names[-1]}."
+        )
 
 
 def _unnamed_labels(table: Table, text_column: str) -> str | None:
@@ -204,7 +230,7 @@ def _read_rows(table: Table, columns: Columns, reading: Reading, hidden: tuple[s
         )
     withheld, first = 0, len(reading.examples)
     alone: dict[str, str] = {}
-    for row in table.data_rows():
+    for row in table.without_subheaders(2).data_rows():
         label = (row.text(label_column) or "").strip()
         if not label:
             raise UserError(f"{row.place}: this row has no label in {label_column!r}. Add one, or remove it.")
@@ -214,6 +240,10 @@ def _read_rows(table: Table, columns: Columns, reading: Reading, hidden: tuple[s
         if (text := row.text(text_column)) is None and not table.is_typed:
             alone.setdefault(label_key(label), row.place)
         reading.examples.append(Example(text or "", label, row.place))
+    if reading.examples[first + 1 :] and not any(each.text.strip() for each in reading.examples[first:]):
+        raise UserError(
+            f"{table.name}: the column {text_column!r} is empty. Choose the texts with {columns.setting('text')}."
+        )
     # A row may omit an empty text. But the end of a text with an unquoted line break looks the same.
     for example in reading.examples[first:] if alone else ():
         if example.text:

@@ -11,7 +11,8 @@ from nlp_lstm.errors import UserError
 DECIMALS = ("point", "comma")
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", "--", "?", "."))
 # Units at either end are dropped, so 5% is 5.
-_UNITS = "$€£¥% \t\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_CURRENCIES = "$£¥฿" + "".join(map(chr, range(0x20A0, 0x20C1)))  # Unicode's block of them has € and ₹.
+_UNITS = _CURRENCIES + "% \t\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _GROUPERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
 
@@ -39,6 +40,8 @@ def read_number(text: str, decimal: str) -> float | None:
     if is_missing(text):
         return math.nan
     digits = text.strip(_UNITS)
+    if digits.startswith("(") and digits.endswith(")"):  # As in accounts.
+        digits = "-" + digits[1:-1].strip(_UNITS)
     negative = digits.startswith(("-", "\N{MINUS SIGN}"))
     digits = digits[negative or digits.startswith("+") :].lstrip(_UNITS)
     pattern, plain = _SPELLINGS[decimal]

@@ -193,8 +193,7 @@ def read_sources(path: Path, encoding: str, columns: PairColumns) -> Iterator[st
     if columns.source is None and not holds_table(path, encoding, columns.names, needs_header):
         return input_lines(path, encoding)
     table = _with_languages(read_table(path, encoding, columns.names))
-    column = columns.find(table, "source")
-    return (row.as_input(column) for row in table.rows)
+    return table.inputs(columns.find(table, "source"))
 
 
 def _with_languages(table: Table) -> Table:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nlp_lstm.checks import check_choice
-from nlp_lstm.data.date_spellings import CLOCK, ORDERS, is_date, read_dates
+from nlp_lstm.data.date_spellings import CLOCK, DATE_NAMES, ORDERS, is_date, read_dates
 from nlp_lstm.data.number_spellings import (
     DECIMALS,
     NumberColumn,
@@ -17,17 +17,12 @@ from nlp_lstm.data.number_spellings import (
     shown_decimal,
 )
 from nlp_lstm.data.sheets import Sheet
-from nlp_lstm.data.table_layout import is_unnamed
+from nlp_lstm.data.table_layout import is_unnamed, name_key
 from nlp_lstm.data.timeline import Dates, Spacing
 from nlp_lstm.errors import UserError
 
 NO_DATES = "none"
 _DUPLICATES = ("error", "mean", "sum", "last")
-# A column of plain numbers holds the dates only under one of these names.
-_DATE_NAMES = (
-    *("date", "datetime", "timestamp", "time", "ds", "t", "step", "index", "period"),
-    *("year", "quarter", "month", "week", "day", "hour"),
-)
 # Gaps that make a series this many times longer come from a wrong date.
 _MOST_STEPS_A_ROW = 10
 _MOST_NOTES = 10
@@ -175,7 +170,7 @@ class SeriesReader:
         free = [name for name in sheet.columns if name not in taken]
         numeric = [name for name in free if holds_numbers(sheet.columns[name])]
         if wanted is None:
-            targets = [name for name in numeric if not is_unnamed(name)]
+            targets = [name for name in numeric if not is_unnamed(name) and name_key(name) != "id"]
             if not targets:
                 listed = ", ".join(repr(name[:60]) for name in sheet.columns)
                 raise UserError(
@@ -304,9 +299,9 @@ def _may_be_dates(name: str, cells: Sequence[str], key_column: str | None) -> bo
     """By its name. Years that repeat beside months are no dates, but a repeated date is reported later."""
     name = name.strip().casefold()
     is_distinct = key_column is not None or 2 * len(set(cells)) > len(cells)
-    if name in _DATE_NAMES[:3]:
+    if name in DATE_NAMES[:3]:
         return True
-    if name not in _DATE_NAMES or not is_distinct or not holds_numbers(cells):
+    if name not in DATE_NAMES or not is_distinct or not holds_numbers(cells):
         return False
     # T is as often a temperature, and time a duration.
     numbers = NumberColumn(name, cells, str).values("point")

@@ -68,7 +68,7 @@ def table_sheet(table: Table) -> Sheet:
 
     places: list[str] = []
     columns: dict[str, list[str]] = {name: [] for name in table.columns}
-    for row in table.data_rows(is_gap):
+    for row in table.without_subheaders(1).data_rows(is_gap):
         places.append(row.place)
         for name, cells in columns.items():
             cells.append(_text(row.values.get(name)))

@@ -9,7 +9,8 @@ from enum import Enum, auto
 from functools import cached_property
 from statistics import median
 
-from nlp_lstm.data.column_samples import ColumnSample, is_sentence, kind_of
+from nlp_lstm.data.column_samples import ColumnSample, has_words, is_sentence, kind_of
+from nlp_lstm.data.date_spellings import DATE_NAMES
 from nlp_lstm.data.labels import label_key
 from nlp_lstm.data.number_spellings import is_missing
 
@@ -136,13 +137,20 @@ class Layout:
         if any(known.values()):
             return max(known, key=known.__getitem__), True
         if unlike := [index for index, looks in candidates.items() if looks is _Looks.NOT_DATA]:
-            return max(
-                unlike, key=lambda index: (self._fit(self._rows[index]), _are_names(self._rows[index]), index)
-            ), True
+            merits = {index: self._merit(self._rows[index]) for index in unlike}
+            best = [index for index in unlike if merits[index] == max(merits.values())]
+            # A blank line sets notes apart above a header, and units follow it directly.
+            return max(index for index in best if index - 1 not in best), True
         first = next(iter(candidates), None)
         if first is not None and candidates[first] is _Looks.UNCLEAR and not self._by_number:
             return first, False
         return None, True
+
+    def _merit(self, row: Sequence[str]) -> tuple[object, ...]:
+        """As a header, among rows that cannot be data."""
+        names_dates = any(name_key(cell) in DATE_NAMES for cell in row)
+        is_title = len(self._used) == 1 and has_words("".join(row), 3)
+        return self._fit(row), _are_names(row), names_dates, not is_title
 
     def _candidates(self) -> Iterator[tuple[int, _Looks]]:
         """The rows that may be the header: those above the data that reach across the columns."""
@@ -155,7 +163,9 @@ class Layout:
             if looks is _Looks.DATA and full and self._known(row) < 2:
                 return
             yield index, looks
-            full += looks is not _Looks.NOT_DATA and all(_cell(row, at) for at in self._used)
+            if len(self._used) > 1 and self._is_full(row) and self._known(row) and index + 1 in self._rows:
+                return  # Names in the rows directly below such a row are data.
+            full += looks is not _Looks.NOT_DATA and self._is_full(row)
             may_be_title = len(self._used) == 1 and index + 1 not in self._rows  # Such as a year, set apart.
             if full > _MOST_FULL_TITLES or (looks is _Looks.DATA and not may_be_title):
                 return
@@ -171,11 +181,16 @@ class Layout:
         return 0
 
     def _is_one_of_a_list(self, index: int) -> bool:
-        """In a single column of short texts, `content` or `message` below the top is just another."""
-        if len(self._used) > 1 or index - 1 not in self._rows or sum(map(bool, self._rows[index])) > 1:
+        """Among short texts, as in a glossary, `content` or `source` below the top is just another."""
+        row, above = self._rows[index], self._rows.get(index - 1)
+        if above is None or not self._is_full(above) or self._known(row) > 1:
             return False
-        lengths = [len("".join(row)) for row in self._rows.values()]
-        return median(lengths) <= 2 * len("".join(self._rows[index]))
+        if sum(map(bool, row)) > len(self._used) or self._looks(row) is _Looks.NOT_DATA:
+            return False
+        return median(len("".join(each)) for each in self._rows.values()) <= 2 * len("".join(row))
+
+    def _is_full(self, row: Sequence[str]) -> bool:
+        return all(_cell(row, at) for at in self._used)
 
     def _is_thin(self, row: Sequence[str]) -> bool:
         return len(self._used) > 1 and sum(map(bool, row)) < 2
@@ -210,6 +225,8 @@ class Layout:
         classes = [at for at in cells if self._samples[at].repeats]
         if any(self._recurs(at, cells[at]) for at in classes) or (typed and len(typed) == len(cells)):
             return _Looks.DATA
+        if cells and all(self._samples[at].is_sole_heading(cell) for at, cell in cells.items()):
+            return _Looks.UNCLEAR
         if len(self._used) == 1:
             return _Looks.UNCLEAR if self._may_name_texts(row[self._used[0] :]) else _Looks.LIKELY_DATA
         if typed or not cells or (not classes and any(map(is_sentence, cells.values()))):
@@ -220,12 +237,13 @@ class Layout:
         """As pandas does, from 0, when they have no names."""
         names = row[1:] if row[0] == "" and self._used[0] == 0 else row
         counts = bool(names) and list(names) == [str(number) for number in range(len(names))]
-        return counts and len(names) < len(row)
+        is_over_texts = len(self._used) > 1 and self._samples[self._used[0]].kind != "number"
+        return counts and (len(names) < len(row) or is_over_texts)
 
     def _may_name_texts(self, row: Sequence[str]) -> bool:
         """Above a single column: one word over sentences, or a few that include a known name."""
         words = re.findall(r"[^\W_]+", row[0]) if row else []
-        if not words or len(words) > 3 or is_sentence(row[0]):
+        if not words or has_words(row[0], 4) or is_sentence(row[0]):
             return False
         is_alone = " " not in row[0] and self._samples[self._used[0]].is_wordy
         return is_alone or (len(words) > 1 and not self.names.isdisjoint(map(name_key, words)))

@@ -4,16 +4,17 @@ import json
 import logging
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nlp_lstm.data import workbooks
-from nlp_lstm.data.column_samples import ColumnSample
+from nlp_lstm.data.column_samples import ColumnSample, kind_of
 from nlp_lstm.data.delimited import DelimitedFile
 from nlp_lstm.data.hub import HubDataset
 from nlp_lstm.data.json_records import Placed, read_json, read_json_lines
+from nlp_lstm.data.number_spellings import is_missing
 from nlp_lstm.data.table_layout import ROWS_LOOKED_AT, Grid, Record, is_blank, name_key
 from nlp_lstm.data.text_files import format_suffix, open_bytes
 from nlp_lstm.errors import UserError
@@ -31,6 +32,7 @@ HIDDEN = "\ud800hidden"
 # JSON can spell half of a character, as it does where an emoji was cut in two.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LONGEST_NAME = 24
+_MOST_SUBHEADERS = 3
 
 
 class Row(NamedTuple):
@@ -118,7 +120,7 @@ class Table:
                 return unnamed
             place = self.head[0].place if self.head else self.name
             raise UserError(
-                f"{place}: this is data, so there is no header to find {wanted[0]!r} in. Add one, or give "
+                f"{place}: this is data, so there is no header to name the columns. Add one, or give "
                 f"{setting} the number of a column, from 1 to {len(self.columns)}."
             )
         listed = ", ".join(repr(column[:60]) for column in self.columns)
@@ -138,6 +140,40 @@ class Table:
         found = [name for name, each in samples.items() if each.is_wordy] or list(samples)
         found = [name for name in found if not samples[name].repeats] or found
         return found[0] if len(found) == 1 else None
+
+    def inputs(self, column: str) -> Iterator[str]:
+        """For prediction: the text of every row."""
+        self.tell_choice(column)
+        return (row.as_input(column) for row in self.rows)
+
+    def tell_choice(self, column: str) -> None:
+        if not self.has_header and len(self.columns) > 1:
+            self.tell(f"Of the {len(self.columns)} columns of {self.name}, only column {column} is read.")
+
+    def without_subheaders(self, fewest_columns: int) -> "Table":
+        """Without the units or questions that directly follow a header.
+
+        Such a row has no number or date, and has words in `fewest_columns` that hold only those further down.
+        """
+
+        def kinds(row: Row) -> dict[str, str | None]:
+            cells = ((name, cell) for name, cell in row.values.items() if isinstance(cell, str))
+            return {name: kind_of(cell.strip()) for name, cell in cells if not is_missing(cell)}
+
+        top = [kinds(row) for row in self.head[: _MOST_SUBHEADERS + 1]]
+        count = next((index for index, row in enumerate(top) if any(row.values())), 0)
+        if not (count and self.has_header):
+            return self
+        below = [kinds(row) for row in self.head[count:]]
+        typed = {name for row in below for name in row}
+        typed -= {name for row in below for name, kind in row.items() if kind not in ("number", "date")}
+        above = zip(self.head[:count], top, strict=False)
+        skipped = {row.place: row for row, words in above if len(typed & words.keys()) >= fewest_columns}
+        for place, row in skipped.items():
+            cells = [str(cell or "") for cell in row.values.values()]
+            self.tell(f"{place} is skipped as a part of the header: {_shown(cells)}.")
+        head = [row for row in self.head if row.place not in skipped]
+        return replace(self, rows=(row for row in self.rows if row.place not in skipped), head=head)
 
     def data_rows(self, is_kept: Callable[[Row], bool] = lambda _: False) -> Iterator[Row]:
         """Without wholly empty rows, and without the further headers of files that were joined. It counts both."""
@@ -278,8 +314,10 @@ def _check_width(grid: Grid, unit: str, record: Record) -> None:
         return
     has = "the first rows have" if layout.header is None else "the header has"
     advice = f"Put quotes around a field that holds {grid.delimiter!r} or a line break"
-    if grid.delimiter is None or not is_unusual:
+    if grid.delimiter is None:
         advice = "Give every column a name in a header"
+    elif not is_unusual:
+        advice += ", or give every column a name in a header"
     raise UserError(f"{unit} {line}: {len(fields)} fields, where {has} {width}. {advice}.")
 
 

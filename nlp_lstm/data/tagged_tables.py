@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import groupby
 
 from nlp_lstm.data.column_samples import ColumnSample
 from nlp_lstm.data.conll import DOCUMENT_START, TaggedSentence
@@ -30,7 +30,7 @@ class TaggedTable:
         if self._holds_sentences(tag_column):
             yield from self._whole_sentences(tag_column)
             return
-        for rows in self._token_rows():
+        for rows in self._token_rows(tag_column):
             words, tags = ([row.required(name) for row in rows] for name in (self.word_column, tag_column))
             yield _sentence_of_rows(words, tags, rows)
 
@@ -40,7 +40,8 @@ class TaggedTable:
         has_breaks = self.table.find(SENTENCE_IDS) not in (None, column) or len(self.table.columns) > 1
         is_named = self.table.find(["token", "word"]) == column
         is_whole = self.table.find(["text", "sentence"]) == column or self._holds_sentences(column)
-        if is_named or (has_breaks and not is_whole):
+        self.table.tell_choice(column)
+        if is_named or (has_breaks and not is_whole and not self.table.sample(column).is_wordy):
             return ([row.required(column) for row in rows] for rows in self._token_rows())
         return (
             _tokens(row, column) if _is_list(row, column) else row.as_input(column) for row in self.table.rows
@@ -75,10 +76,11 @@ class TaggedTable:
                 f"Rows left out for having no tokens, or hidden tags: {len(left_out):,}. The first is {left_out[0]}."
             )
 
-    def _token_rows(self) -> Iterator[list[Row]]:
+    def _token_rows(self, tag_column: str | None = None) -> Iterator[list[Row]]:
         """An empty row ends a sentence, and so does a new id. An id may stand on a sentence's first row alone."""
-        id_column, first = self.table.find(SENTENCE_IDS), self.table.columns[0]
-        if not self.table.has_header and holds_ids(self.table.sample(first)):
+        id_column = self.table.find(SENTENCE_IDS)
+        first = next((name for name in self.table.columns if not is_unnamed(name)), self.word_column)
+        if id_column is None and first != tag_column and holds_ids(self.table.sample(first)):
             id_column = first
         rows: list[Row] = []
         current = ""
@@ -100,8 +102,9 @@ class TaggedTable:
 
 
 def holds_ids(column: ColumnSample) -> bool:
-    """Whether its numbers count sentences. Those that count words change on every row."""
-    return column.kind == "number" and 2 * sum(a == b for a, b in pairwise(column.cells)) >= len(column.cells)
+    """Whether its numbers count sentences. Those that count words change on every row, and tags come back."""
+    runs = [number for number, _ in groupby(column.cells)]
+    return column.kind == "number" and 2 * len(runs) <= len(column.cells) and 2 * len(set(runs)) > len(runs)
 
 
 def _is_gap(row: Row) -> bool:

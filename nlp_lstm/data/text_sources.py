@@ -39,20 +39,26 @@ class TextColumn:
 
     chosen: str | None = None
     setting: str = "data.text_column"
+    # Without a choice, that of training comes before the usual names.
+    trained: str | None = None
+
+    @property
+    def _usual(self) -> Sequence[str]:
+        return USUAL_TEXT if self.trained is None else (self.trained, *USUAL_TEXT)
 
     def is_in(self, file: Path, encoding: str) -> bool:
-        return self.chosen is not None or holds_table(file, encoding, USUAL_TEXT, needs_header=True)
+        return self.chosen is not None or holds_table(file, encoding, self._usual, needs_header=True)
 
     def open(self, file: Path, encoding: str) -> tuple[Table, str]:
-        table = read_table(file, encoding, USUAL_TEXT if self.chosen is None else [self.chosen])
-        return table, table.column(self.chosen, USUAL_TEXT, self.setting, table.unnamed_texts())
+        table = read_table(file, encoding, self._usual if self.chosen is None else [self.chosen])
+        return table, table.column(self.chosen, self._usual, self.setting, table.unnamed_texts())
 
     def inputs(self, file: Path, encoding: str) -> Iterator[str]:
         """The text of every row of a table, or else every line."""
         if not self.is_in(file, encoding):
             return input_lines(file, encoding)
         table, column = self.open(file, encoding)
-        return (row.as_input(column) for row in table.rows)
+        return table.inputs(column)
 
 
 class FileText:
@@ -75,6 +81,7 @@ class FileText:
         return [
             self._encoding,
             self._column.chosen,
+            self._column.trained,
             [(file_digest(file), kind) for file, kind in self._files],
         ]
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Self
@@ -34,11 +34,15 @@ class LanguageModel(Task):
     name = "lm"
 
     def __init__(
-        self, tokenizer: Tokenizer, settings: LanguageModelSettings, orthogonal: bool = True
+        self,
+        tokenizer: Tokenizer,
+        settings: LanguageModelSettings,
+        orthogonal: bool = True,
+        text_column: str | None = None,
     ) -> None:
         super().__init__()
         self.tokenizer = tokenizer
-        self._column = TextColumn(setting="--text-column")
+        self._column = TextColumn(setting="--text-column", trained=text_column)
         self.settings = settings
         self.network = LanguageNetwork(len(tokenizer), settings, orthogonal)
 
@@ -91,7 +95,7 @@ class LanguageModel(Task):
     def use_columns(self, text: str | None, label: str | None) -> None:
         if label is not None:
             raise UserError("A language model reads no labels. Leave --label-column out.")
-        self._column = TextColumn(text, "--text-column")
+        self._column = replace(self._column, chosen=text)
 
     def predict(self, inputs: Iterable[str], batch_size: int) -> Iterator[Record]:
         """Score each text as one whole line, its line end included."""
@@ -146,13 +150,15 @@ class LanguageModel(Task):
         self.tokenizer.save(folder / TOKENIZER_FILE)
         # The backend belongs to the machine that trained, and the folder must load on any other.
         model = {name: value for name, value in asdict(self.settings).items() if name != "backend"}
-        return {"tokenizer": self.tokenizer.kind, "model": model}
+        column = {} if self._column.trained is None else {"text_column": self._column.trained}
+        return {"tokenizer": self.tokenizer.kind, "model": model, **column}
 
     @classmethod
     def from_assets(cls, folder: Path, settings: Mapping[str, Any]) -> Self:
         tokenizer = Tokenizer.load(settings["tokenizer"], folder / TOKENIZER_FILE)
         # Orthogonal weights are slow to draw, and these are about to be replaced.
-        return cls(tokenizer, LanguageModelSettings(**settings["model"]), orthogonal=False)
+        model = LanguageModelSettings(**settings["model"])
+        return cls(tokenizer, model, orthogonal=False, text_column=settings.get("text_column"))
 
 
 def line_record(log_probability: float, token_count: int) -> Record:

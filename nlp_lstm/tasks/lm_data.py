@@ -96,7 +96,7 @@ class LanguageModelData:
         checked = LanguageModelSettings(**settings)
         if checked.bidirectional != self._bidirectional:
             raise UserError("data.bidirectional must follow model.bidirectional. Set only the latter.")
-        model = LanguageModel(self.corpus.tokenizer, checked)
+        model = LanguageModel(self.corpus.tokenizer, checked, text_column=self._column.chosen)
         table, counts = model.network.embedding.weight, self.corpus.token_counts
         if self._start.folder is None:
             if not checked.uniform_start:
