@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
 from nlp_lstm.data.buckets import map_in_buckets
@@ -20,6 +21,7 @@ from nlp_lstm.data.text_sources import FileText, TextColumn
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.decoding.sampling import Sampling
 from nlp_lstm.errors import UserError
+from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.limits import limited
 from nlp_lstm.nn import linear_cross_entropy, target_log_probabilities
 from nlp_lstm.tasks import lm_exhibits
@@ -183,9 +185,8 @@ def _changes(output: Tensor, batch_sizes: Tensor | None) -> Tensor:
     """Each step's output less that of the step before it in the same row."""
     if batch_sizes is None:
         return output[1:] - output[:-1]
-    first = int(batch_sizes[0])
-    earlier = torch.arange(first, len(output)) - batch_sizes[:-1].repeat_interleave(batch_sizes[1:])
-    return output[first:] - output.index_select(0, earlier.to(output.device, non_blocking=True))
+    layout = Layout.of(PackedSequence(output, batch_sizes))
+    return output[layout.rows :] - output.index_select(0, layout.earlier_token)
 
 
 def _perplexity(loss: float) -> float:
