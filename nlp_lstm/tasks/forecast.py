@@ -173,8 +173,8 @@ class Forecaster(Task):
             scaling = Scaling(**series["scaling"])
         except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
             raise UserError(f"{path} is missing or damaged: {error}") from error
-        # Orthogonal weights are slow to draw, and these are about to be replaced.
         model = ForecasterSettings(**settings["model"])
+        # Orthogonal weights are slow to draw, and these are about to be replaced.
         return cls(format, Span(**settings["span"]), scaling, model, orthogonal=False)
 
 

@@ -1,17 +1,17 @@
 """The forecaster's layers: normalise a window, read it in segments, and give the whole horizon at once."""
 
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from nlp_lstm.checks import check_choice, check_fields, check_integer
+from nlp_lstm.checks import check_choice, check_integer
 from nlp_lstm.data.windows import Span
 from nlp_lstm.errors import UserError
-from nlp_lstm.nn import BACKENDS, CELL_NAMES, recurrent_layer
+from nlp_lstm.nn import recurrent_layer
+from nlp_lstm.tasks.recurrent_settings import RecurrentSettings
 
 # Added to a window's variance, so that a constant window can be divided by its deviation.
 LEAST_VARIANCE = 1e-12
@@ -20,38 +20,21 @@ PROFILE_SCALE = 10.0
 
 
 @dataclass(frozen=True)
-class ForecasterSettings:
+class ForecasterSettings(RecurrentSettings):
     """The `model` settings, which conf/task/forecast.yaml explains and gives its defaults for training."""
 
-    embedding_size: int
-    hidden_size: int
     segment_length: int | None = None
     centre: str = "last"
     rescale: bool = True
     season_profile: bool = False
-    num_layers: int = 1
-    cell: str = "lstm"
-    layer_norm: bool = False
-    bidirectional: bool = False
     loss: str = "mae"
-    dropout: float = 0.0
-    recurrent_dropout: float = 0.0
-    weight_dropout: float = 0.0
-    embedding_dropout: float = 0.0
-    backend: str = "auto"
 
     def __post_init__(self) -> None:
-        check_choice("cell", self.cell, CELL_NAMES)
-        check_choice("model.backend", self.backend, BACKENDS)
+        super().__post_init__()
         check_choice("model.centre", self.centre, ("last", "mean", "none"))
         check_choice("model.loss", self.loss, ("mae", "mse"))
-        check_fields("model", self)
         if self.segment_length is not None:
             check_integer("model.segment_length", self.segment_length)
-
-    def portable(self) -> dict[str, Any]:
-        """For a model folder. The backend belongs to the machine that trained."""
-        return {name: value for name, value in asdict(self).items() if name != "backend"}
 
 
 class ForecastNetwork(nn.Module):
@@ -74,11 +57,7 @@ class ForecastNetwork(nn.Module):
             settings.hidden_size,
             num_layers=settings.num_layers,
             bidirectional=settings.bidirectional,
-            layer_norm=settings.layer_norm,
-            dropout=settings.dropout,
-            recurrent_dropout=settings.recurrent_dropout,
-            weight_dropout=settings.weight_dropout,
-            backend=settings.backend,
+            **settings.layer_options(),
             orthogonal=orthogonal,
         )
         self.profile = nn.Parameter(torch.zeros(span.season, columns)) if settings.season_profile else None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Self
@@ -150,16 +150,14 @@ class LanguageModel(Task):
 
     def save_assets(self, folder: Path) -> dict[str, Any]:
         self.tokenizer.save(folder / TOKENIZER_FILE)
-        # The backend belongs to the machine that trained, and the folder must load on any other.
-        model = {name: value for name, value in asdict(self.settings).items() if name != "backend"}
         column = {} if self._column.trained is None else {"text_column": self._column.trained}
-        return {"tokenizer": self.tokenizer.kind, "model": model, **column}
+        return {"tokenizer": self.tokenizer.kind, "model": self.settings.portable(), **column}
 
     @classmethod
     def from_assets(cls, folder: Path, settings: Mapping[str, Any]) -> Self:
         tokenizer = Tokenizer.load(settings["tokenizer"], folder / TOKENIZER_FILE)
-        # Orthogonal weights are slow to draw, and these are about to be replaced.
         model = LanguageModelSettings(**settings["model"])
+        # Orthogonal weights are slow to draw, and these are about to be replaced.
         return cls(tokenizer, model, orthogonal=False, text_column=settings.get("text_column"))
 
 

@@ -8,46 +8,34 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from nlp_lstm.checks import check_choice, check_fields, check_integer
+from nlp_lstm.checks import check_integer
 from nlp_lstm.errors import UserError
-from nlp_lstm.nn import BACKENDS, CELL_NAMES, SequenceDropout, TokenEmbedding, recurrent_layer
+from nlp_lstm.nn import SequenceDropout, TokenEmbedding, recurrent_layer
 from nlp_lstm.nn.stack import RecurrentStack
 from nlp_lstm.tasks.base import State
+from nlp_lstm.tasks.recurrent_settings import RecurrentSettings
 
 Part = TypeVar("Part")
 _UNIFORM_BOUND = 0.1
 
 
 @dataclass(frozen=True)
-class LanguageModelSettings:
+class LanguageModelSettings(RecurrentSettings):
     """The `model` settings, which conf/task/lm.yaml explains and gives its defaults for training."""
 
-    embedding_size: int
-    hidden_size: int
-    num_layers: int = 1
     last_hidden_size: int | None = None
-    cell: str = "lstm"
-    layer_norm: bool = False
-    bidirectional: bool = False
     tie_embeddings: bool = True
     scale_embeddings: bool = True
     final_norm: bool = True
     uniform_start: bool = False
-    dropout: float = 0.0
     input_dropout: float | None = None
     output_dropout: float | None = None
     locked_dropout: bool = True
-    recurrent_dropout: float = 0.0
-    weight_dropout: float = 0.0
-    embedding_dropout: float = 0.0
     activation_penalty: float = 0.0
     temporal_penalty: float = 0.0
-    backend: str = "auto"
 
     def __post_init__(self) -> None:
-        check_choice("cell", self.cell, CELL_NAMES)
-        check_choice("model.backend", self.backend, BACKENDS)
-        check_fields("model", self)
+        super().__post_init__()
         if self.last_hidden_size is not None:
             check_integer("model.last_hidden_size", self.last_hidden_size)
             if self.num_layers == 1:
@@ -127,13 +115,9 @@ def _stack(
         input_size,
         hidden_size,
         num_layers=num_layers,
-        dropout=settings.dropout,
         locked_dropout=settings.locked_dropout,
-        layer_norm=settings.layer_norm,
-        recurrent_dropout=settings.recurrent_dropout,
-        weight_dropout=settings.weight_dropout,
         orthogonal=orthogonal and not settings.uniform_start,
-        backend=settings.backend,
+        **settings.layer_options(),
         **start,
     )
 

@@ -70,13 +70,9 @@ class TranslatorNetwork(nn.Module):
             attention=settings.attention,
             input_feeding=settings.input_feeding,
             bidirectional_source=settings.bidirectional,
-            dropout=settings.dropout,
             num_layers=settings.num_layers,
-            layer_norm=settings.layer_norm,
-            recurrent_dropout=settings.recurrent_dropout,
-            weight_dropout=settings.weight_dropout,
             orthogonal=orthogonal,
-            backend=settings.backend,
+            **settings.layer_options(),
         )
         self.norm = nn.LayerNorm(hidden_size)
         projects = settings.tie_embeddings and hidden_size != size

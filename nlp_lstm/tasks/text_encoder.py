@@ -1,21 +1,22 @@
 """From packed tokens or frames to a vector for each: an input layer and recurrent layers."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from nlp_lstm.checks import check_choice, check_fields, check_integer, check_positive
-from nlp_lstm.nn import BACKENDS, CELL_NAMES, SequenceDropout, TokenEmbedding, recurrent_layer
+from nlp_lstm.checks import check_integer, check_positive
+from nlp_lstm.nn import SequenceDropout, TokenEmbedding, recurrent_layer
 from nlp_lstm.nn.frames import FrameProjection
+from nlp_lstm.tasks.recurrent_settings import RecurrentSettings
 
 
 @dataclass(frozen=True)
-class TextEncoderSettings:
-    """A task's `model` settings extend these. Numbers and flags are checked by their annotations."""
+class TextEncoderSettings(RecurrentSettings):
+    """The `model` settings of a task that has a `TextEncoder` extend these."""
 
     # What a model that goes on training cannot change.
     SHAPE: ClassVar[tuple[str, ...]] = (
@@ -23,11 +24,6 @@ class TextEncoderSettings:
         *("cell", "layer_norm", "bidirectional"),
     )
 
-    embedding_size: int
-    hidden_size: int
-    num_layers: int = 1
-    cell: str = "lstm"
-    layer_norm: bool = False
     bidirectional: bool = True
     # New gates start with memories that last up to so many steps. None gives a forget bias of 1.
     chrono: int | None = None
@@ -36,25 +32,18 @@ class TextEncoderSettings:
     # The deviation of new embeddings, after scaling. Small ones leave rare words harmless.
     embedding_spread: float = 0.1
     freeze_embeddings: bool = False
-    dropout: float = 0.0
     input_dropout: float | None = None
     locked_dropout: bool = False
-    recurrent_dropout: float = 0.0
-    weight_dropout: float = 0.0
-    embedding_dropout: float = 0.0
-    backend: str = "auto"
 
     def __post_init__(self) -> None:
-        check_choice("cell", self.cell, CELL_NAMES)
-        check_choice("model.backend", self.backend, BACKENDS)
-        check_fields("model", self)
+        super().__post_init__()
         if self.chrono is not None:
             check_integer("model.chrono", self.chrono, 2)
         check_positive("model.embedding_scale", self.embedding_scale)
 
     def portable(self) -> dict[str, Any]:
-        """For a model folder. The backend belongs to the machine that trained, and `chrono` to new weights."""
-        return {name: value for name, value in asdict(self).items() if name not in ("backend", "chrono")}
+        """Without `chrono` too, which concerns only new weights."""
+        return {name: value for name, value in super().portable().items() if name != "chrono"}
 
 
 class TextEncoder(nn.Module):
@@ -88,14 +77,10 @@ class TextEncoder(nn.Module):
             settings.hidden_size,
             num_layers=settings.num_layers,
             bidirectional=settings.bidirectional,
-            dropout=settings.dropout,
             locked_dropout=settings.locked_dropout,
-            layer_norm=settings.layer_norm,
-            recurrent_dropout=settings.recurrent_dropout,
-            weight_dropout=settings.weight_dropout,
             chrono=settings.chrono,
             orthogonal=orthogonal,
-            backend=settings.backend,
+            **settings.layer_options(),
         )
         self.output_size = self.recurrent.output_size
 
