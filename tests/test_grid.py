@@ -65,7 +65,7 @@ def test_each_job_has_its_folder_and_a_grown_grid_resumes_each_as_itself(grid, t
     [
         ("cell=lstm,gro", "no cell named gro"),
         ("optimizer.lr=0.1,-1", "optimizer.lr must be"),
-        ("optimizer.lr=interval(0.1,1)", "tune.py"),
+        ("optimizer.lr=interval(0.1,1)", "nlp-lstm-tune"),
         ("seed=range(3,1)", "gives no values"),
         ("trainer.num_nodes=2,3", "one machine"),
     ],

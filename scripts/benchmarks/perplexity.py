@@ -11,7 +11,7 @@ from benchmarks.command import in_new_process, trained
 from benchmarks.language_model import BPTT, KEEP_FREED_MEMORY, StockModel, read_streams
 from benchmarks.timing import Bench, Table
 
-OURS = ("experiment=ptb_small", "trainer.max_epochs=1")
+OURS = ("experiment=ptb_small", "trainer.max_steps=1200", "model.dropout=0")
 TARGET = 122.7
 EPOCHS, RATE, CLIP, ROWS, VALIDATION_ROWS = 4, 20.0, 0.25, 20, 10
 _WARM_UP_STEPS, _SHARE_WITH_TUNED_MALLOC = 3, 0.05
