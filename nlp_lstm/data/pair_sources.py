@@ -89,12 +89,14 @@ class PairReading:
 
     def add_aligned(self, source: Path, target: Path, encoding: str) -> None:
         sources, targets = (list(split_lines(read_text(file, encoding))) for file in (source, target))
-        if len(sources) != len(targets):
+        common = min(len(sources), len(targets))
+        # An editor may leave blank lines at the end of one file.
+        if any(line.strip() for line in sources[common:] + targets[common:]):
             raise UserError(
                 f"{source} has {len(sources):,} lines and {target} has {len(targets):,}. "
                 "Aligned files must have the same number, with each translation on the line of its source."
             )
-        for line, texts in enumerate(zip(sources, targets, strict=True), 1):
+        for line, texts in enumerate(zip(sources, targets, strict=False), 1):
             self.pairs.append(Pair(*texts, f"{source}, line {line}"))
 
 

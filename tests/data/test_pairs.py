@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import PackedSequence, unpack_sequence
 from nlp_lstm.data.batch import Shard
 from nlp_lstm.data.buckets import EvaluationBuckets, TokenBuckets, TrainingBuckets
 from nlp_lstm.data.generated_dates import generate_dates
-from nlp_lstm.data.pair_sources import PairColumns, PairFiles
+from nlp_lstm.data.pair_sources import PairColumns, PairFiles, PairReading
 from nlp_lstm.data.pairs import EncodedPairs, as_sentence, decode_sentence, encode_sentences, token_texts
 from nlp_lstm.data.ragged import Ragged
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
@@ -169,3 +169,11 @@ def test_evaluation_makes_batches_of_long_examples_smaller():
 def test_the_demo_is_scored_on_dates_that_training_lacks():
     dates = [target for pairs in generate_dates().values() for _, target in pairs]
     assert len(set(dates)) == len(dates)
+
+
+def test_blank_lines_at_the_end_of_one_file_are_no_misalignment(tmp_path):
+    (source := tmp_path / "a.de").write_text("eins\nzwei\n\n \n")
+    (target := tmp_path / "a.en").write_text("one\ntwo")
+    reading = PairReading()
+    reading.add_aligned(source, target, "utf-8")
+    assert [pair[:2] for pair in reading.pairs] == [("eins", "one"), ("zwei", "two")]
