@@ -9,8 +9,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 train: .venv/installed
 	$(BIN)/python train.py $(ARGS)
 
+# One thread for each worker: OpenMP's threads spin while they wait, and would take the others' cores.
 test: .venv/installed-extras
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/installed-extras
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ model:
   embedding_dropout: 0.1
 
 trainer:
-  max_epochs: 20
+  max_epochs: 18
 
 tuned:
   adamw: {lr: 3.0e-3, weight_decay: 0.2}
