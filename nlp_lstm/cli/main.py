@@ -1,17 +1,18 @@
 """The `nlp-lstm` command. Nothing here imports torch before the arguments have been accepted."""
 
 import argparse
+import gc
 import io
 import json
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import nlp_lstm
 from nlp_lstm.cli.overview import OverviewParser
-from nlp_lstm.cli.startup import uncollected
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, decode_stream, split_lines
 from nlp_lstm.errors import UserError
 
@@ -41,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Pipes and files get UTF-8 in any locale, and each result as soon as it is ready.
         sys.stdout.reconfigure(encoding="utf-8", line_buffering=True)
     try:
-        with uncollected(owns_process=arguments is None):
+        with _uncollected() if arguments is None else nullcontext():
             model = nlp_lstm.load(options.pop("model"), options.pop("device"))
         if columns := {
             role: options.pop(role) for role in ("text_column", "label_column") if role in options
@@ -58,6 +59,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """What the block makes lasts as long as the process, so the garbage collector need never go through it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _generate(model: "Model", **options: Any) -> None:

@@ -15,7 +15,6 @@ from omegaconf.errors import OmegaConfBaseException
 
 from nlp_lstm.cli.overrides import compose
 from nlp_lstm.cli.overview import OverviewParser
-from nlp_lstm.cli.startup import uncollected
 from nlp_lstm.errors import UserError
 
 _EXAMPLES = """\
@@ -52,14 +51,14 @@ def main(argv: Sequence[str] | None = None, conf: Path | None = None) -> int:
         return 0
     if options.cfg and options.multirun:
         parser.error("--cfg prints the settings of one run, so it cannot go with --multirun")
-    return explaining_errors(lambda: _train(options, owns_process=argv is None))
+    return explaining_errors(lambda: _train(options))
 
 
 def add_config_dir(parser: argparse.ArgumentParser, conf: Path | None) -> None:
     parser.add_argument("--config-dir", type=Path, default=conf, metavar="DIR", help="your own copy of conf/")
 
 
-def _train(options: argparse.Namespace, owns_process: bool) -> int:
+def _train(options: argparse.Namespace) -> int:
     # The imports are late, so that help and a misspelt key do not wait for torch.
     if options.multirun:
         from nlp_lstm.cli.grid import run_grid
@@ -69,8 +68,7 @@ def _train(options: argparse.Namespace, owns_process: bool) -> int:
     if options.cfg:
         print(OmegaConf.to_yaml(config, resolve=True), end="")
         return 0
-    with uncollected(owns_process):
-        from nlp_lstm.cli.training_run import run
+    from nlp_lstm.cli.training_run import run
 
     return run(config, speaks=_rank() == "0")
 
