@@ -22,6 +22,8 @@ _CHARACTERS_LOOKED_AT = 1 << 17
 _PIECES_AT_A_GLANCE = 4
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
 _R_ROW = re.compile(r'"\d+"([,;\t])')
+# As typed by hand, with a space after only some of the delimiters.
+_SPACED_QUOTE = re.compile(' +"')
 # So large a share of the rows makes a rule.
 _MOST = 0.8
 _FEWEST_LABELLED = 8
@@ -117,7 +119,11 @@ class DelimitedFile:
         # Only tabs, and single columns, are commonly written without regard to quotes.
         if dialect.delimiter in ("\t", _NO_DELIMITER):
             dialect = replace(dialect, has_quotes=self._is_quoted(self._start(dialect, layout)))
-            layout = layout if dialect == self._dialect else self._layout(dialect)
+        elif any(
+            _SPACED_QUOTE.match(field) for _, fields in dialect.records(self._head, 1) for field in fields[1:]
+        ):
+            dialect = replace(dialect, is_spaced=True)
+        layout = layout if dialect == self._dialect else self._layout(dialect)
         start = self._start(dialect, layout)
         records = dialect.records(self._lines(start), start, str(self._path))
         return Grid(str(self._path), layout, records, dialect.delimiter)

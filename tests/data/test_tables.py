@@ -142,3 +142,10 @@ def test_a_data_set_folder_of_delimited_files_stays_as_typed(tmp_path, monkeypat
         os.utime(path, (0, 0))
         table = hub_table(HubDataset(str(tmp_path)), "train")
         assert [list(row.values.values()) for row in table.rows] == rows[1:]
+
+
+def test_a_space_before_only_some_quoted_fields_leaves_no_quotes_in_the_text(tmp_path):
+    path = tmp_path / "typed.csv"
+    path.write_text('label,text\npos,fine\nneg, "dull"\npos,good\nneg,  "slow, long"\npos,"so, ""so"""\n')
+    rows = read_table(path, "utf-8", ("label", "text")).data_rows()
+    assert [row.text("text") for row in rows] == ["fine", "dull", "good", "slow, long", 'so, "so"']
