@@ -9,6 +9,7 @@ import torch
 
 from nlp_lstm.kernels.cpu import engine, workspace
 from nlp_lstm.kernels.program import Buffer, Program, Scope, stores
+from nlp_lstm.nn import GRU
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
@@ -100,3 +101,11 @@ assert LANES == {lanes}
 """
     settings = {"OMP_NUM_THREADS": "2", "NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": features}
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | settings)
+
+
+def test_an_fp16_weight_is_not_read_as_bf16():
+    torch.manual_seed(0)
+    layer, inputs = GRU(8, 8, backend="numba").half(), torch.randn(5, 3, 8)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = layer(inputs)[0]
+    torch.testing.assert_close(found.float(), layer.float()(inputs)[0], rtol=0, atol=0.02)

@@ -54,7 +54,7 @@ def _method(paired: bool, bfloat_out: bool = False) -> products.Method:
     return tile_routine(paired, bfloat_out).address, 1 + paired, words
 
 
-def _factor(matrix: Tensor, paired: bool, is_left: bool = False) -> products.Factor:
+def _as_read(matrix: Tensor, paired: bool, is_left: bool = False) -> products.Factor:
     """For [..., across, depth], which is contiguous in one of the two."""
     (stride, depth_stride), size = matrix.stride()[-2:], matrix.element_size()
     order: Order = "depths" if depth_stride != 1 else "rows" if is_left else "columns"
@@ -64,6 +64,8 @@ def _factor(matrix: Tensor, paired: bool, is_left: bool = False) -> products.Fac
 
 
 def _readable(matrix: Tensor) -> Tensor:
+    """In a type and an order that the packing routines take."""
+    matrix = matrix if _is_bfloat(matrix) else matrix.float()
     return matrix if 1 in matrix.stride() else matrix.contiguous()
 
 
@@ -78,7 +80,7 @@ def matmul(left: Tensor, right: Tensor, out: Tensor, accumulate: bool = False) -
     left, right, paired = _readable(left), _readable(right), FAST_PAIRS and _is_bfloat(left)
     workers = available_workers(rows * depth * columns, 8 * _WORK_PER_THREAD)
     sizes = [rows, depth, columns, accumulate, scratch(workers * products.MATMUL_SCRATCH)]
-    factors = [*_factor(left, paired, is_left=True), *_factor(right.T, paired)]
+    factors = [*_as_read(left, paired, is_left=True), *_as_read(right.T, paired)]
     result = [out.data_ptr(), columns * out.element_size(), out.element_size()]
     launch(products.matmul, workers, [*sizes, *factors, *_method(paired, _is_bfloat(out)), *result])
     return out
@@ -92,7 +94,7 @@ def map_rows(program: Program, tensors: Tensors, rows: int, directions: int, wid
 def sweep(
     program: Program, tensors: Tensors, layout: Layout, weight: Tensor, backward: bool
 ) -> Tensor | None:
-    operand, product, weight = tensors["operand"], tensors["product"], weight.contiguous()
+    operand, product, weight = tensors["operand"], tensors["product"], _readable(weight.contiguous())
     directions, width = operand.shape[0], weight.shape[1]
     gate_width, shape = weight.shape[0] // directions, (layout.rows, directions, width)
     if layout.steps == 1 and not backward:
@@ -104,17 +106,17 @@ def sweep(
     apart = _go_apart(layout, workers, gate_width * width)
     paired = _is_bfloat(operand)
     loop = [gate_width, layout.steps, layout.offsets.data_ptr(), backward, apart, product.data_ptr()]
-    factors = [*_factor(operand, paired, is_left=True), *_factor(weight.T if backward else weight, paired)]
+    factors = [*_as_read(operand, paired, is_left=True), *_as_read(weight.T if backward else weight, paired)]
     shared = workers * products.LEFT_SCRATCH + (gate_width + LANES) * (width + LANES)
     return _run(loops.sweep, program, tensors, workers, shape, [*loop, *factors, *_method(paired)], shared)
 
 
 def pack(right: Tensor, dtype: torch.dtype) -> Packed:
-    (depth, columns), right = right.shape, _readable(right if _is_bfloat(right) else right.float())
+    (depth, columns), right = right.shape, _readable(right)
     paired = FAST_PAIRS and dtype == torch.bfloat16
     shape = (-(-depth // (1 + paired)), -(-columns // LANES) * LANES, 1 + paired)
     values = empty(shape, torch.bfloat16 if paired else torch.float32, right.device)
-    arguments = [depth, columns, values.data_ptr(), *_factor(right.T, paired), *_method(paired)]
+    arguments = [depth, columns, values.data_ptr(), *_as_read(right.T, paired), *_method(paired)]
     launch(staged.pack_matrix, available_workers(depth * columns, _WORK_PER_THREAD), arguments)
     return Packed(values, depth, columns)
 
@@ -134,7 +136,7 @@ def prepare_stages(stages: Sequence[Stage], layout: Layout, width: int, backward
             paired = _is_bfloat(packed)
             table += [0, stage.left_scope is Scope.TOKEN, packed.data_ptr(), depth, columns]
             table += [stage.out.data_ptr(), stage.out_scope is Scope.TOKEN, stage.accumulate]
-            table += [*_factor(stage.left.view(-1, depth), paired, is_left=True), *_method(paired)]
+            table += [*_as_read(stage.left.view(-1, depth), paired, is_left=True), *_method(paired)]
             weights += depth * columns
         else:
             function, addresses, floats = _bind(stage.program, stage.tensors, width)
