@@ -33,6 +33,8 @@ class TrainingBuckets:
         shard.check_batch_size(batch_size)
         self._lengths, self._collate, self._shard, self._seed = lengths, collate, shard, seed
         count = len(lengths)
+        if not count:
+            raise UserError("The training data has no examples.")
         # Even batches, so that no step rests on a few examples that were left over.
         self._bounds = even_bounds(count, math.ceil(count / batch_size))
 

@@ -12,6 +12,7 @@ from nlp_lstm.data.batch import Batch, Shard
 from nlp_lstm.data.buckets import EvaluationBuckets, TrainingBuckets, map_in_buckets
 from nlp_lstm.data.ragged import Ragged
 from nlp_lstm.data.split import hold_out
+from nlp_lstm.errors import UserError
 
 LENGTHS = np.random.default_rng(0).integers(1, 200, 403)
 
@@ -27,6 +28,11 @@ def test_an_epoch_has_every_example_once_in_batches_of_similar_length():
     assert sum(LENGTHS[batch[0]] * len(batch) for batch in batches) < 1.15 * LENGTHS.sum()
     assert list(buckets.epoch(0, start=5)) == batches[5:]
     assert list(buckets.epoch(1)) != batches
+
+
+def test_no_examples_are_refused():
+    with pytest.raises(UserError, match="no examples"):
+        TrainingBuckets(LENGTHS[:0], own_rows, 8, Shard(), seed=1)
 
 
 def test_ranks_share_the_batches_of_one_rank():
