@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from nlp_lstm.kernels.cpu import engine, workspace
+from nlp_lstm.kernels.cpu import engine, machine_code, workspace
 from nlp_lstm.kernels.program import Buffer, Program, Scope, stores
 from nlp_lstm.nn import GRU
 
@@ -65,9 +65,19 @@ def test_bfloat16_is_rounded_as_torch_rounds_it():
     torch.testing.assert_close(found, values.bfloat16(), rtol=0, atol=0, equal_nan=True)
 
 
-def test_kernels_compile_where_no_cache_can_be_written(monkeypatch):
-    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+def test_kernels_compile_where_no_cache_can_be_written(monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(machine_code, "_folders", lambda: [tmp_path / "file" / "folder"])
     assert apply(lambda value: value * 3, torch.ones(2)).tolist() == [3, 3]
+
+
+def test_damaged_machine_code_is_compiled_again(monkeypatch, tmp_path):
+    monkeypatch.setattr(machine_code, "_folders", lambda: [tmp_path])
+    machine_code._store("name", b"code")
+    assert machine_code._read("name") == b"code"
+    for damaged in (b"", (tmp_path / "name").read_bytes()[:-1]):
+        (tmp_path / "name").write_bytes(damaged)
+        assert machine_code._read("name") is None
 
 
 def test_a_buffer_is_reused_only_when_its_last_view_is_gone(monkeypatch):
@@ -90,7 +100,7 @@ def test_other_vector_widths(lanes, features):
     """The second turns AVX-512 off again, so LLVM splits its vectors and any processor can run its code."""
     script = f"""
 import torch
-from nlp_lstm.kernels.cpu.lanes import LANES
+from nlp_lstm.kernels.cpu.processor import LANES
 from nlp_lstm.nn import LSTM
 layer, inputs, found = LSTM(90, 83, layer_norm=True), torch.randn(5, 13, 90), []
 for layer.backend in ("numba", "reference"):

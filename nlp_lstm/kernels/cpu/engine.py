@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from llvmlite import binding
 from torch import Tensor
 
-from nlp_lstm.kernels.cpu import loops, products, staged
-from nlp_lstm.kernels.cpu.lanes import FAST_PAIRS, LANES
+from nlp_lstm.kernels.cpu import tiles
 from nlp_lstm.kernels.cpu.packing import Order, packing_routine
+from nlp_lstm.kernels.cpu.processor import FAST_PAIRS, IS_AMD, LANES
 from nlp_lstm.kernels.cpu.rows import row_routine
 from nlp_lstm.kernels.cpu.team import available_workers, integers, launch
 from nlp_lstm.kernels.cpu.tiles import tile_routine
@@ -23,7 +22,7 @@ from nlp_lstm.kernels.stages import Packed, Product, Stage
 
 LATENCY_BOUND = False
 # torch's products come from MKL and oneDNN, which are at their best on Intel's processors only.
-_OWN_MATMUL = torch.backends.mkl.is_available() and "+sse4a" in binding.get_host_cpu_features().flatten()
+_OWN_MATMUL = torch.backends.mkl.is_available() and IS_AMD
 # Multiply-adds that make a thread worth its wait at a barrier, and what one unit of a row program counts as.
 _WORK_PER_THREAD = 40_000
 _WORK_PER_UNIT = 200
@@ -34,6 +33,9 @@ _LEAST_OWN_PRODUCT = 1 << 20
 _CACHED_WEIGHT = 1 << 17
 _ROWS_FOR_CACHED_WEIGHT = 2
 _ROWS_FOR_ANY_WEIGHT = 16
+# The integers that describe a stage. A row program's are its function and the addresses of its buffers' addresses
+# and of its spans. A product's start with a zero, and `staged._multiply` names the rest.
+_STAGE_SIZE = 16
 
 
 def operand_dtype(dtype: torch.dtype) -> torch.dtype:
@@ -49,17 +51,17 @@ def _is_bfloat(tensor: Tensor) -> bool:
     return tensor.dtype == torch.bfloat16
 
 
-def _method(paired: bool, bfloat_out: bool = False) -> products.Method:
-    words = products.MOST_BLOCK_WORDS if bfloat_out else products.BLOCK_WORDS
-    return tile_routine(paired, bfloat_out).address, 1 + paired, words
+def _method(paired: bool, bfloat_out: bool = False) -> tuple[int, int, int]:
+    words = tiles.MOST_BLOCK_WORDS if bfloat_out else tiles.BLOCK_WORDS
+    return tile_routine(paired, bfloat_out), 1 + paired, words
 
 
-def _as_read(matrix: Tensor, paired: bool, is_left: bool = False) -> products.Factor:
+def _as_read(matrix: Tensor, paired: bool, is_left: bool = False) -> tuple[int, ...]:
     """For [..., across, depth], which is contiguous in one of the two."""
     (stride, depth_stride), size = matrix.stride()[-2:], matrix.element_size()
     order: Order = "depths" if depth_stride != 1 else "rows" if is_left else "columns"
     in_place = order == "rows" and (size == 2 and matrix.shape[-1] % 2 == 0 if paired else size == 4)
-    packer = 0 if in_place else packing_routine(order, size == 2, paired).address
+    packer = 0 if in_place else packing_routine(order, size == 2, paired)
     return matrix.data_ptr(), depth_stride * size, stride * size, packer, depth_stride == 1
 
 
@@ -79,16 +81,16 @@ def matmul(left: Tensor, right: Tensor, out: Tensor, accumulate: bool = False) -
         )
     left, right, paired = _readable(left), _readable(right), FAST_PAIRS and _is_bfloat(left)
     workers = available_workers(rows * depth * columns, 8 * _WORK_PER_THREAD)
-    sizes = [rows, depth, columns, accumulate, scratch(workers * products.MATMUL_SCRATCH)]
+    sizes = [rows, depth, columns, accumulate, scratch(workers * tiles.MATMUL_SCRATCH)]
     factors = [*_as_read(left, paired, is_left=True), *_as_read(right.T, paired)]
     result = [out.data_ptr(), columns * out.element_size(), out.element_size()]
-    launch(products.matmul, workers, [*sizes, *factors, *_method(paired, _is_bfloat(out)), *result])
+    launch("products.matmul", workers, [*sizes, *factors, *_method(paired, _is_bfloat(out)), *result])
     return out
 
 
 def map_rows(program: Program, tensors: Tensors, rows: int, directions: int, width: int) -> Tensor | None:
     workers = min(max(rows, 1), available_workers(rows * width * _WORK_PER_UNIT, 8 * _WORK_PER_THREAD))
-    return _run(loops.map_rows, program, tensors, workers, (rows, directions, width))
+    return _run("loops.map_rows", program, tensors, workers, (rows, directions, width))
 
 
 def sweep(
@@ -107,8 +109,8 @@ def sweep(
     paired = _is_bfloat(operand)
     loop = [gate_width, layout.steps, layout.offsets.data_ptr(), backward, apart, product.data_ptr()]
     factors = [*_as_read(operand, paired, is_left=True), *_as_read(weight.T if backward else weight, paired)]
-    shared = workers * products.LEFT_SCRATCH + (gate_width + LANES) * (width + LANES)
-    return _run(loops.sweep, program, tensors, workers, shape, [*loop, *factors, *_method(paired)], shared)
+    shared = workers * tiles.LEFT_SCRATCH + (gate_width + LANES) * (width + LANES)
+    return _run("loops.sweep", program, tensors, workers, shape, [*loop, *factors, *_method(paired)], shared)
 
 
 def pack(right: Tensor, dtype: torch.dtype) -> Packed:
@@ -117,7 +119,7 @@ def pack(right: Tensor, dtype: torch.dtype) -> Packed:
     shape = (-(-depth // (1 + paired)), -(-columns // LANES) * LANES, 1 + paired)
     values = empty(shape, torch.bfloat16 if paired else torch.float32, right.device)
     arguments = [depth, columns, values.data_ptr(), *_as_read(right.T, paired), *_method(paired)]
-    launch(staged.pack_matrix, available_workers(depth * columns, _WORK_PER_THREAD), arguments)
+    launch("staged.pack_matrix", available_workers(depth * columns, _WORK_PER_THREAD), arguments)
     return Packed(values, depth, columns)
 
 
@@ -129,7 +131,7 @@ def prepare_stages(stages: Sequence[Stage], layout: Layout, width: int, backward
     """`run_stages` for any number of calls, one at a time."""
     table: list[int] = []
     held: list[Any] = [stages, layout]  # Keeps alive all that the addresses point to.
-    scratch_each, weights = products.LEFT_SCRATCH, 0
+    scratch_each, weights = tiles.LEFT_SCRATCH, 0
     for stage in stages:
         if isinstance(stage, Product):
             packed, depth, columns = stage.right
@@ -141,16 +143,16 @@ def prepare_stages(stages: Sequence[Stage], layout: Layout, width: int, backward
         else:
             function, addresses, floats = _bind(stage.program, stage.tensors, width)
             spans = stage.tensors["spans"].data_ptr() if stage.program.attends else 0
-            table += [function, ctypes.addressof(addresses), spans, *[0] * (staged.STAGE_SIZE - 3)]
+            table += [function, ctypes.addressof(addresses), spans, *[0] * (_STAGE_SIZE - 3)]
             held.append(addresses)
             scratch_each = max(scratch_each, floats)
     workers = available_workers(layout.rows * weights, len(stages) * _WORK_PER_THREAD)
     held.append(integers(table))
     loop = [width, layout.steps, layout.offsets.data_ptr(), backward, _go_apart(layout, workers, weights)]
-    head = [ctypes.addressof(held[-1]), len(stages)]
+    head = [ctypes.addressof(held[-1]), len(stages), _STAGE_SIZE]
 
     def run(_: object = held) -> None:
-        launch(staged.run_stages, workers, [*head, scratch(workers * scratch_each), scratch_each, *loop])
+        launch("staged.run_stages", workers, [*head, scratch(workers * scratch_each), scratch_each, *loop])
 
     return run
 
@@ -165,11 +167,11 @@ def _bind(program: Program, tensors: Tensors, width: int) -> tuple[int, "ctypes.
     """The compiled program's address, its buffers' addresses, and the scratch floats that a worker needs."""
     buffers = [tensors[buffer.name] for buffer in program.buffers]
     function, kept = row_routine(program, tuple(map(_is_bfloat, buffers)))
-    return function.address, integers([tensor.data_ptr() for tensor in buffers]), kept * -(-width // 16) * 16
+    return function, integers([tensor.data_ptr() for tensor in buffers]), kept * -(-width // 16) * 16
 
 
 def _run(
-    kernel: Callable[[Any], None],
+    kernel: str,
     program: Program,
     tensors: Tensors,
     workers: int,

@@ -1,20 +1,13 @@
-"""Explicit SIMD for Numba intrinsics. LLVM does not vectorise loops over this many arrays by itself."""
+"""Explicit SIMD in LLVM. LLVM does not vectorise loops over this many arrays by itself."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from llvmlite import binding, ir
-from numba.core import cgutils, config
+from llvmlite import ir
 
-binding.initialize_native_asmparser()
-_FEATURES = config.CPU_FEATURES
-if _FEATURES is None:
-    _FEATURES = binding.get_host_cpu_features().flatten()
-LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
-_HAS_BFLOAT = LANES == 16 and "+avx512bf16" in _FEATURES
-# Whether products of bf16 pairs are twice as fast as those of fp32 numbers. On Intel's processors they are not.
-FAST_PAIRS = _HAS_BFLOAT and "+sse4a" in _FEATURES
+from nlp_lstm.kernels.cpu.processor import HAS_BFLOAT, LANES
 
 INDEX = ir.IntType(64)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
@@ -45,7 +38,30 @@ class Lanes:
 
     def call(self, name: str, result: ir.Type, *args: Any) -> Any:
         signature = ir.FunctionType(result, [arg.type for arg in args])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, signature, name), args)
+        module = self.builder.module
+        return self.builder.call(module.globals.get(name) or ir.Function(module, signature, name), args)
+
+    def variable(self, first: Any) -> Any:
+        """A place for a value that changes, which LLVM will keep in a register."""
+        with self.builder.goto_entry_block():
+            place = self.builder.alloca(first.type)
+        self.builder.store(first, place)
+        return place
+
+    @contextmanager
+    def each(self, stop: Any, step: Any = 1) -> Iterator[Any]:
+        """A loop over `range(0, stop, step)`."""
+        builder, counter = self.builder, self.variable(INDEX(0))
+        test, body, done = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        index = builder.load(counter)
+        builder.cbranch(builder.icmp_signed("<", index, stop), body, done)
+        builder.position_at_end(body)
+        yield index
+        builder.store(self.offset(index, 1, step), counter)
+        builder.branch(test)
+        builder.position_at_end(done)
 
     def constant(self, number: float) -> Any:
         return FLOATS([number] * LANES)
@@ -108,7 +124,7 @@ class Lanes:
     def _to_bfloat(self, value: Any) -> Any:
         """Rounds to the nearest, and ties to even."""
         builder = self.builder
-        if _HAS_BFLOAT:
+        if HAS_BFLOAT:
             return self._instruction("vcvtneps2bf16 $1, $0", "=v,v", _SHORTS, value)
         bits = builder.bitcast(value, _INTS)
         odd = builder.and_(builder.lshr(bits, _INTS(16)), _INTS(1))

@@ -1,18 +1,10 @@
 """The few largest entries of each long row, in one pass. `torch.topk` first copies and indexes every entry."""
 
-from typing import Any
-
-import numba
 import torch
 from torch import Tensor
 
-from nlp_lstm.kernels.cpu.products import share
-from nlp_lstm.kernels.cpu.routines import floats_at, integers_at
-from nlp_lstm.kernels.cpu.team import available_workers, launch, worker_count, worker_number
-from nlp_lstm.kernels.cpu.tiles import WORD
+from nlp_lstm.kernels.cpu.team import available_workers, launch
 
-# Entries that are tested together, with vector instructions. Few such runs hold a new entry.
-_RUN = 16
 _ENTRIES_PER_THREAD = 50_000
 
 
@@ -23,28 +15,8 @@ def largest(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
     places = torch.zeros(best.shape, dtype=torch.int64, device="cpu")
     addresses = [tensor.data_ptr() for tensor in (values, best, places)]
     launch(
-        _largest, available_workers(values.numel(), _ENTRIES_PER_THREAD), [*addresses, *values.shape, count]
+        "largest.largest",
+        available_workers(values.numel(), _ENTRIES_PER_THREAD),
+        [*addresses, *values.shape, count],
     )
     return best, places
-
-
-def _largest(arguments: Any) -> None:
-    all_values, all_best, all_places, rows, width, count = numba.carray(arguments, 6)
-    first, stop = share(rows, numba.int64(worker_number()), numba.int64(worker_count()))
-    for row in range(first, stop):
-        values = floats_at(all_values + WORD * row * width)
-        best, places = floats_at(all_best + WORD * row * count), integers_at(all_places + 8 * row * count)
-        for start in range(0, width, _RUN):
-            if start + _RUN <= width:
-                least, any_above = best[count - 1], False
-                for offset in range(_RUN):
-                    any_above |= values[start + offset] > least
-                if not any_above:
-                    continue
-            for column in range(start, min(start + _RUN, width)):
-                value, place = values[column], count - 1
-                if value > best[place]:
-                    while place and value > best[place - 1]:
-                        best[place], places[place] = best[place - 1], places[place - 1]
-                        place -= 1
-                    best[place], places[place] = value, column

@@ -15,9 +15,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any, Literal
 
-from numba.core import cgutils
-
-from nlp_lstm.kernels.cpu.lanes import INDEX, LANES, Lanes
+from nlp_lstm.kernels.cpu.lanes import INDEX, Lanes
+from nlp_lstm.kernels.cpu.processor import LANES
 from nlp_lstm.kernels.cpu.routines import routine
 from nlp_lstm.kernels.cpu.tiles import WORD
 
@@ -26,7 +25,7 @@ _LINES_AHEAD = 16
 
 
 @cache
-def packing_routine(order: Order, bfloat: bool, paired: bool) -> Any:
+def packing_routine(order: Order, bfloat: bool, paired: bool) -> int:
     def emit(lanes: Lanes, *args: Any) -> None:
         getattr(_Packer(lanes, bfloat, paired, *args), order)()
 
@@ -41,14 +40,14 @@ class _Packer:
 
     def rows(self) -> None:
         words = self._padded(self._words(self.length))
-        with self._each(self.lines) as line, self._each(words, LANES) as word:
+        with self.lanes.each(self.lines) as line, self.lanes.each(words, LANES) as word:
             self._store(self.lanes.offset(word, line, words), self._along(line, word))
 
     def columns(self) -> None:
         builder, words = self.builder, self._words(self.length)
         with (
             self._each_vector(self.lines, words) as (column, start, pitch),
-            self._each(words, LANES) as first,
+            self.lanes.each(words, LANES) as first,
         ):
             lines = [self._along(builder.add(column, INDEX(lane)), first) for lane in range(LANES)]
             for lane, vector in enumerate(self.lanes.transpose(lines)):
@@ -58,7 +57,7 @@ class _Packer:
 
     def depths(self) -> None:
         lanes, words = self.lanes, self._words(self.lines)
-        with self._each(words) as word, self._each_vector(self.length, words) as (column, start, pitch):
+        with self.lanes.each(words) as word, self._each_vector(self.length, words) as (column, start, pitch):
             lines = [lanes.offset(INDEX(half), word, self.per_word) for half in range(self.per_word)]
             for line in lines:
                 lanes.prefetch(self._place(self.builder.add(line, INDEX(_LINES_AHEAD)), column))
@@ -68,19 +67,13 @@ class _Packer:
             )
 
     @contextmanager
-    def _each(self, stop: Any, step: Any = 1) -> Iterator[Any]:
-        step = INDEX(step) if isinstance(step, int) else step
-        with cgutils.for_range_slice(self.builder, INDEX(0), stop, step) as (index, _):
-            yield index
-
-    @contextmanager
     def _each_vector(self, columns: Any, words: Any) -> Iterator[tuple[Any, Any, Any]]:
         """Its first column, the place of its first word in the target, and the width of its panel."""
         builder = self.builder
-        with self._each(columns, self.panel) as first:
+        with self.lanes.each(columns, self.panel) as first:
             rest = self._padded(builder.sub(columns, first))
             pitch = builder.select(builder.icmp_signed("<", rest, self.panel), rest, self.panel)
-            with self._each(pitch, LANES) as inside:
+            with self.lanes.each(pitch, LANES) as inside:
                 yield builder.add(first, inside), self.lanes.offset(inside, first, words), pitch
 
     def _words(self, depth: Any) -> Any:
@@ -106,7 +99,7 @@ class _Packer:
         lanes, builder, place = self.lanes, self.builder, self._place(line, start)
         inside = builder.icmp_signed("<", line, self.lines)
         count = builder.select(inside, builder.sub(self.length, start), INDEX(0))
-        result = cgutils.alloca_once_value(builder, lanes.constant(0.0))
+        result = lanes.variable(lanes.constant(0.0))
         with builder.if_else(builder.icmp_signed(">=", count, INDEX(LANES)), likely=True) as (full, partial):
             with full:
                 builder.store(lanes.load(place), result)

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from numba.core import cgutils
-
-from nlp_lstm.kernels.cpu.lanes import FLOATS, INDEX, LANES, Lanes
+from nlp_lstm.kernels.cpu.lanes import FLOATS, INDEX, Lanes
+from nlp_lstm.kernels.cpu.processor import LANES
 from nlp_lstm.kernels.cpu.routines import routine
 from nlp_lstm.kernels.program import Buffer, Pass, Program, Scope
 from nlp_lstm.kernels.symbols import Symbol
@@ -39,7 +38,7 @@ def _kept_between_passes(program: Program) -> dict[Symbol, int]:
 
 
 @cache
-def row_routine(program: Program, bfloat: tuple[bool, ...]) -> tuple[Any, int]:
+def row_routine(program: Program, bfloat: tuple[bool, ...]) -> tuple[int, int]:
     """The routine for bf16 in the buffers marked, and its scratch floats for each column.
 
     It takes the address of the buffers' addresses, the row's index in each scope, the width and the scratch memory.
@@ -99,9 +98,7 @@ class _Row:
             "row_sum": (lanes.add, lanes.constant(0.0)),
             "row_max": (lanes.at_least, lanes.constant(-math.inf)),
         }
-        partials = {
-            value: cgutils.alloca_once_value(builder, kinds[value.op][1]) for value in each.reductions
-        }
+        partials = {value: lanes.variable(kinds[value.op][1]) for value in each.reductions}
 
         def body(column: Any, mask: Any) -> dict[Symbol, Any]:
             known: dict[Symbol, Any] = {}
@@ -120,7 +117,7 @@ class _Row:
 
         remainder = builder.urem(self.width, INDEX(LANES))
         whole = builder.sub(self.width, remainder)
-        with cgutils.for_range_slice(builder, INDEX(0), whole, INDEX(LANES)) as (column, _):
+        with lanes.each(whole, LANES) as column:
             computed = body(column, None)
         with builder.if_then(builder.icmp_signed(">", remainder, INDEX(0))):
             body(whole, lanes.first(remainder))

@@ -7,9 +7,8 @@ along the product's depth. Sums are fp32 either way.
 from functools import cache, partial
 from typing import Any
 
-from numba.core import cgutils
-
-from nlp_lstm.kernels.cpu.lanes import INDEX, LANES, Lanes
+from nlp_lstm.kernels.cpu.lanes import INDEX, Lanes
+from nlp_lstm.kernels.cpu.processor import LANES
 from nlp_lstm.kernels.cpu.routines import routine
 
 WORD = 4
@@ -19,10 +18,17 @@ TILE_VECTORS = 2 if LANES == 8 else 4
 # The columns of a tile. The right matrix is packed in panels of this width.
 PANEL = TILE_VECTORS * LANES
 _PREFETCH_WORDS = 512
+# The blocks that products are cut into: one of each matrix fits in the level-2 cache together.
+BLOCK_ROWS, BLOCK_WORDS, RIGHT_BLOCK_WORDS = (96, 384, 1 << 17) if LANES == 16 else (48, 256, 1 << 16)
+# Deeper blocks for a bf16 result, which is rounded after each.
+MOST_BLOCK_WORDS = 1024
+# A worker's scratch words for a block of the left matrix, and for one of each.
+LEFT_SCRATCH = BLOCK_ROWS * MOST_BLOCK_WORDS
+MATMUL_SCRATCH = LEFT_SCRATCH + RIGHT_BLOCK_WORDS
 
 
 @cache
-def tile_routine(paired: bool, bfloat_out: bool) -> Any:
+def tile_routine(paired: bool, bfloat_out: bool) -> int:
     """(rows, columns, left, row_stride, word_stride, panel, words, out, out_stride, accumulate), strides in bytes."""
     return routine(partial(_emit_any_shape, paired, bfloat_out), 10, f"tile {paired} {bfloat_out}")
 
@@ -51,20 +57,18 @@ def _emit_tile(
     left, row_stride, word_stride, panel, words, out, out_stride, accumulate = args
     left_rows = [lanes.offset(left, row, row_stride) for row in range(rows)]
     out_rows = [lanes.pointer(lanes.offset(out, row, out_stride), bfloat_out) for row in range(rows)]
-    sums = [
-        [cgutils.alloca_once_value(builder, lanes.constant(0.0)) for _ in range(vectors)] for _ in range(rows)
-    ]
+    sums = [[lanes.variable(lanes.constant(0.0)) for _ in range(vectors)] for _ in range(rows)]
     for out_row in out_rows:
         for offset in range(0, vectors * LANES, 32 if bfloat_out else 16):
             lanes.prefetch(lanes.at(out_row, offset))
-    with cgutils.for_range(builder, words) as loop:
-        line = lanes.pointer(lanes.offset(panel, loop.index, WORD * vectors * LANES))
+    with lanes.each(words) as index:
+        line = lanes.pointer(lanes.offset(panel, index, WORD * vectors * LANES))
         for offset in range(0, vectors * LANES, 16):
             lanes.prefetch(lanes.at(line, _PREFETCH_WORDS + offset))
         factors = [lanes.load(lanes.at(line, vector * LANES)) for vector in range(vectors)]
         for left_row, row_sums in zip(left_rows, sums, strict=True):
             word = lanes.splat(
-                builder.load(lanes.pointer(lanes.offset(left_row, loop.index, word_stride)), align=2)
+                builder.load(lanes.pointer(lanes.offset(left_row, index, word_stride)), align=2)
             )
             for factor, total in zip(factors, row_sums, strict=True):
                 before = builder.load(total)

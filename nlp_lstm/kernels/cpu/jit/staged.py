@@ -2,17 +2,10 @@
 
 from typing import Any
 
-import numba
-
-from nlp_lstm.kernels.cpu.loops import own_sequences
-from nlp_lstm.kernels.cpu.products import factor_at, multiply_rows, pack_columns, share, triple_at
-from nlp_lstm.kernels.cpu.routines import call, integers_at
-from nlp_lstm.kernels.cpu.team import barrier, device_function, worker_count, worker_number
+from nlp_lstm.kernels.cpu.jit.compiler import barrier, call, device_function, integers_at, own_turn, tuple_at
+from nlp_lstm.kernels.cpu.jit.loops import own_sequences
+from nlp_lstm.kernels.cpu.jit.products import multiply_rows, pack_columns, share
 from nlp_lstm.kernels.cpu.tiles import PANEL, WORD
-
-# The integers that describe a stage. A row program's are its function and the addresses of its buffers' addresses
-# and of its spans. A product's start with a zero, and `_multiply` names the rest.
-STAGE_SIZE = 16
 
 
 @device_function
@@ -22,17 +15,17 @@ def _own_columns(columns: int, part: int, parts: int) -> tuple[int, int]:
 
 
 def pack_matrix(arguments: Any) -> None:
-    depth, columns, packed = numba.carray(arguments, 3)
-    own = _own_columns(columns, numba.int64(worker_number()), numba.int64(worker_count()))
-    pack_columns(factor_at(arguments, 3), triple_at(arguments, 8), depth, own, packed, columns, (0, 1))
+    depth, columns, packed = tuple_at(arguments, 0, 3)
+    own = _own_columns(columns, *own_turn())
+    pack_columns(tuple_at(arguments, 3, 5), tuple_at(arguments, 8, 3), depth, own, packed, columns, (0, 1))
 
 
 @device_function
 def _multiply(
     stage: Any, first_token: int, rows: tuple[int, int], turn: tuple[int, int], scratch: int
 ) -> None:
-    left_by_token, packed, depth, columns, out, out_by_token, accumulate = stage[1:8]
-    left, method = factor_at(stage, 8), triple_at(stage, 13)
+    left_by_token, packed, depth, columns, out, out_by_token, accumulate = tuple_at(stage, 1, 7)
+    left, method = tuple_at(stage, 8, 5), tuple_at(stage, 13, 3)
     left = (left[0] + first_token * left_by_token * left[2],) + left[1:]  # noqa: RUF005
     result = out + WORD * first_token * out_by_token * columns, WORD * columns, WORD
     own = _own_columns(columns, *turn)
@@ -50,11 +43,11 @@ def _run_rows(stage: Any, first_token: int, rows: tuple[int, int], width: int, s
 
 def run_stages(arguments: Any) -> None:
     """Workers that are `apart` each take whole sequences. Otherwise they share each stage and meet after it."""
-    table, stage_count, scratch, scratch_each, width, steps, offsets, backward, apart = numba.carray(
-        arguments, 9
+    table, stage_count, stage_size, scratch, scratch_each, width, steps, offsets, backward, apart = tuple_at(
+        arguments, 0, 10
     )
-    worker, workers = numba.int64(worker_number()), numba.int64(worker_count())
-    stages, starts = numba.carray(integers_at(table), (stage_count, STAGE_SIZE)), integers_at(offsets)
+    worker, workers = own_turn()
+    starts = integers_at(offsets)
     own = own_sequences(starts, steps, worker, workers)
     scratch += WORD * worker * scratch_each
     for done in range(steps):
@@ -62,11 +55,12 @@ def run_stages(arguments: Any) -> None:
         count = starts[step + 1] - starts[step]
         rows = (min(own[0], count), min(own[1], count)) if apart else share(count, worker, workers)
         for number in range(stage_count):
-            if stages[number, 0]:
-                _run_rows(stages[number], starts[step], rows, width, scratch)
+            stage = integers_at(table + 8 * number * stage_size)
+            if stage[0]:
+                _run_rows(stage, starts[step], rows, width, scratch)
             elif apart:
-                _multiply(stages[number], starts[step], rows, (0, 1), scratch)
+                _multiply(stage, starts[step], rows, (0, 1), scratch)
             else:
-                _multiply(stages[number], starts[step], (0, count), (worker, workers), scratch)
+                _multiply(stage, starts[step], (0, count), (worker, workers), scratch)
             if workers > 1 and not apart:
                 barrier()

@@ -8,18 +8,17 @@ from typing import Any
 
 import numba
 
-from nlp_lstm.kernels.cpu.lanes import LANES
-from nlp_lstm.kernels.cpu.routines import call
-from nlp_lstm.kernels.cpu.team import device_function, worker_count, worker_number
-from nlp_lstm.kernels.cpu.tiles import PANEL, TILE_ROWS, WORD
-
-# Block sizes: a block of each matrix fits in the level-2 cache together.
-BLOCK_ROWS, BLOCK_WORDS, RIGHT_BLOCK_WORDS = (96, 384, 1 << 17) if LANES == 16 else (48, 256, 1 << 16)
-# Deeper blocks for a bf16 result, which is rounded after each.
-MOST_BLOCK_WORDS = 1024
-# Scratch words for one worker of `multiply_rows`, and of `matmul`.
-LEFT_SCRATCH = BLOCK_ROWS * MOST_BLOCK_WORDS
-MATMUL_SCRATCH = LEFT_SCRATCH + RIGHT_BLOCK_WORDS
+from nlp_lstm.kernels.cpu.jit.compiler import call, device_function, own_turn, tuple_at
+from nlp_lstm.kernels.cpu.processor import LANES
+from nlp_lstm.kernels.cpu.tiles import (
+    BLOCK_ROWS,
+    LEFT_SCRATCH,
+    MATMUL_SCRATCH,
+    PANEL,
+    RIGHT_BLOCK_WORDS,
+    TILE_ROWS,
+    WORD,
+)
 
 # A matrix as a product reads it: its address; its strides along the depth and across it; the routine that packs
 # it, or 0 for rows that are read in place; and whether that routine's lines run along the depth.
@@ -143,22 +142,12 @@ def column_share(columns: int, part: int, parts: int) -> Range:
     return start * LANES, min(stop * LANES, columns)
 
 
-@device_function
-def factor_at(values: Any, at: int) -> Factor:
-    return values[at], values[at + 1], values[at + 2], values[at + 3], values[at + 4]
-
-
-@device_function
-def triple_at(values: Any, at: int) -> tuple[int, int, int]:
-    return values[at], values[at + 1], values[at + 2]
-
-
 def matmul(arguments: Any) -> None:
     """The kernel for one large product."""
-    rows, depth, columns, accumulate, scratch = numba.carray(arguments, 5)
-    left, right = factor_at(arguments, 5), factor_at(arguments, 10)
-    method, out = triple_at(arguments, 15), triple_at(arguments, 18)
-    worker, workers = numba.int64(worker_number()), numba.int64(worker_count())
+    rows, depth, columns, accumulate, scratch = tuple_at(arguments, 0, 5)
+    left, right = tuple_at(arguments, 5, 5), tuple_at(arguments, 10, 5)
+    method, out = tuple_at(arguments, 15, 3), tuple_at(arguments, 18, 3)
+    worker, workers = own_turn()
     parts = column_parts(rows, columns, workers)
     first_column, column_stop = column_share(columns, worker % parts, parts)
     own_rows = share(rows, worker // parts, workers // parts)

@@ -2,28 +2,22 @@
 
 from typing import Any
 
-import numba
-
-from nlp_lstm.kernels.cpu.products import (
-    LEFT_SCRATCH,
+from nlp_lstm.kernels.cpu.jit.compiler import barrier, call, device_function, integers_at, own_turn, tuple_at
+from nlp_lstm.kernels.cpu.jit.products import (
     column_parts,
     column_share,
-    factor_at,
     multiply_rows,
     pack_columns,
     share,
-    triple_at,
 )
-from nlp_lstm.kernels.cpu.routines import call, integers_at
-from nlp_lstm.kernels.cpu.team import barrier, device_function, worker_count, worker_number
-from nlp_lstm.kernels.cpu.tiles import WORD
+from nlp_lstm.kernels.cpu.tiles import LEFT_SCRATCH, WORD
 
 
 @device_function
 def _run_rows(
     arguments: Any, direction: int, first_token: int, own_rows: tuple[int, int], worker: int
 ) -> None:
-    function, addresses, scratch, scratch_each, rows, directions, width = numba.carray(arguments, 7)
+    function, addresses, scratch, scratch_each, rows, directions, width = tuple_at(arguments, 0, 7)
     total, own_scratch = worker * directions + direction, scratch + WORD * worker * scratch_each
     for row in range(own_rows[0], own_rows[1]):
         token, sequence = (first_token + row) * directions + direction, direction * rows + row
@@ -32,7 +26,7 @@ def _run_rows(
 
 def map_rows(arguments: Any) -> None:
     rows, directions = arguments[4], arguments[5]
-    worker, workers = numba.int64(worker_number()), numba.int64(worker_count())
+    worker, workers = own_turn()
     for direction in range(directions):
         _run_rows(arguments, direction, 0, share(rows, worker, workers), worker)
 
@@ -61,10 +55,14 @@ def sweep(arguments: Any) -> None:
 
     Otherwise each keeps some columns of the weight, which stay in its own cache, and they meet twice a step.
     """
-    scratch, scratch_each, rows, directions, width, gate_width = numba.carray(arguments, 8)[2:]
-    steps, offsets, backward, apart, products = numba.carray(arguments, 13)[8:]
-    operands, weights, method = factor_at(arguments, 13), factor_at(arguments, 18), triple_at(arguments, 23)
-    worker, workers = numba.int64(worker_number()), numba.int64(worker_count())
+    scratch, scratch_each, rows, directions, width, gate_width = tuple_at(arguments, 2, 6)
+    steps, offsets, backward, apart, products = tuple_at(arguments, 8, 5)
+    operands, weights, method = (
+        tuple_at(arguments, 13, 5),
+        tuple_at(arguments, 18, 5),
+        tuple_at(arguments, 23, 3),
+    )
+    worker, workers = own_turn()
     starts = integers_at(offsets)
     depth, columns = (gate_width, width) if backward else (width, gate_width)
     parts = 1 if apart else column_parts(rows, columns, workers)
