@@ -12,7 +12,6 @@ from nlp_lstm.kernels.engine import (
     compute_dtype,
     engine_obstacle,
     has_native_bf16,
-    load_engine,
     native_engine,
 )
 
@@ -62,7 +61,8 @@ class Request:
         # oneDNN has only the LSTM. It leads on a processor with bf16 where our recurrent product is fp32.
         if not (bfloat and self.step.cell.has_cell_state and self.step.bias):
             return False
-        return (
-            has_native_bf16(self.rows.device)
-            and load_engine("numba").operand_dtype(torch.bfloat16) == torch.float32
+        from nlp_lstm.kernels.cpu.processor import (
+            FAST_PAIRS,  # It imports llvmlite, which a GPU can do without.
         )
+
+        return has_native_bf16(self.rows.device) and not FAST_PAIRS

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from nlp_lstm.kernels.layer_call import LayerCall
 from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.kernels.program import Program
 from nlp_lstm.kernels.stages import Packed, Stage
@@ -21,12 +22,6 @@ Tensors = Mapping[str, Tensor]
 
 class Engine(Protocol):
     """Runs row programs. Tensors are contiguous and named as the program's buffers are."""
-
-    # Whether the backward time loop should leave for later all that it can, and get its product gate by gate.
-    LATENCY_BOUND: bool
-
-    def operand_dtype(self, dtype: torch.dtype) -> torch.dtype:
-        """The type of the recurrent product's operands, for activations of `dtype`."""
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor: ...
 
@@ -41,20 +36,30 @@ class Engine(Protocol):
     ) -> Tensor | None:
         """Run the program on `rows` independent rows of each direction, and return its totals."""
 
-    def sweep(
-        self, program: Program, tensors: Tensors, layout: Layout, weight: Tensor, backward: bool
-    ) -> Tensor | None:
-        """Run the time loop, and return the program's totals. Direction 1 goes from the last step to the first.
-
-        Forward, each step is "product" = "operand" @ `weight`.T and then the program, for `weight` [D * G * H, H].
-        Backward, the steps run in the opposite order, each the program and then "product" = "operand" @ `weight`.
-        """
-
     def pack(self, right: Tensor, dtype: torch.dtype) -> Packed:
         """`right` [K, P] for the products of stages, with activations of `dtype`."""
 
     def run_stages(self, stages: Sequence[Stage], layout: Layout, width: int, backward: bool) -> None:
         """Run the stages in order at every step: from the last step to the first if `backward`."""
+
+
+class LayerPasses(Protocol):
+    """A backend's time loop over a whole layer. Direction 1 goes from the last step to the first."""
+
+    def forward(
+        self, call: LayerCall, inputs: Sequence[Tensor], saves: bool
+    ) -> tuple[list[Tensor], dict[str, Tensor]]:
+        """The output and the final states. If it `saves`, also the tensors for `backward`."""
+
+    def backward(
+        self,
+        call: LayerCall,
+        inputs: Sequence[Tensor],
+        tensors: dict[str, Tensor],
+        grads: Sequence[Tensor | None],
+        needs: Sequence[bool],
+    ) -> list[Tensor | None]:
+        """The gradients of the inputs that it `needs`, from those of `forward`'s results."""
 
 
 def library_matmul(left: Tensor, right: Tensor, out: Tensor, accumulate: bool = False) -> Tensor:
@@ -67,12 +72,17 @@ def library_matmul(left: Tensor, right: Tensor, out: Tensor, accumulate: bool = 
     return out.add_(left @ right) if accumulate else out.copy_(left @ right)
 
 
-_MODULES = {"numba": "nlp_lstm.kernels.cpu.engine", "triton": "nlp_lstm.kernels.gpu.engine"}
+_PACKAGES = {"numba": "nlp_lstm.kernels.cpu", "triton": "nlp_lstm.kernels.gpu"}
 
 
 @cache
 def load_engine(name: str) -> Engine:
-    return cast(Engine, importlib.import_module(_MODULES[name]))
+    return cast(Engine, importlib.import_module(f"{_PACKAGES[name]}.engine"))
+
+
+@cache
+def load_passes(name: str) -> LayerPasses:
+    return cast(LayerPasses, importlib.import_module(f"{_PACKAGES[name]}.layer"))
 
 
 @cache

@@ -1,6 +1,8 @@
 """How sequences lie in packed rows: step after step, with the longest sequence first in each."""
 
+from array import array
 from functools import cached_property
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -16,27 +18,35 @@ class Layout:
         self.rows = rows
         self.device = device
         self.batch_sizes = batch_sizes
+        self._sizes = None if batch_sizes is None else batch_sizes.tolist()
+        self.tokens = steps * rows if self._sizes is None else sum(self._sizes)
 
     @classmethod
     def of(cls, sequences: Tensor | PackedSequence) -> "Layout":
         """Of a `PackedSequence`, or of a tensor [T, B, ...] with its first two axes joined."""
         if not isinstance(sequences, PackedSequence):
             return cls(sequences.shape[0], sequences.shape[1], sequences.device)
-        layout = cls(
-            len(sequences.batch_sizes),
-            int(sequences.batch_sizes[0]),
-            sequences.data.device,
-            sequences.batch_sizes,
-        )
+        data, batch_sizes = sequences[:2]
+        layout = cls(len(batch_sizes), 0, data.device, batch_sizes)
         sizes = layout.sizes
-        if sum(sizes) != sequences.data.shape[0] or sizes != sorted(sizes, reverse=True) or sizes[-1] < 0:
+        if layout.tokens != data.shape[0] or sizes != sorted(sizes, reverse=True) or sizes[-1] < 0:
             raise ValueError("batch_sizes must not rise, and must add up to the number of packed rows")
+        layout.rows = sizes[0]
         return layout
 
-    @cached_property
+    @property
     def sizes(self) -> list[int]:
         """The number of rows at each step."""
-        return [self.rows] * self.steps if self.batch_sizes is None else self.batch_sizes.tolist()
+        return [self.rows] * self.steps if self._sizes is None else self._sizes
+
+    @property
+    def address(self) -> int:
+        """Of `offsets`, for a kernel on the CPU."""
+        return self._host_offsets.buffer_info()[0]
+
+    @cached_property
+    def _host_offsets(self) -> "array[int]":
+        return array("q", accumulate(self.sizes, initial=0))
 
     @cached_property
     def offsets(self) -> Tensor:
@@ -52,7 +62,7 @@ class Layout:
     @cached_property
     def step_of_token(self) -> Tensor:
         """[N], on the device."""
-        return torch.repeat_interleave(self.offsets.diff(), output_size=sum(self.sizes))
+        return torch.repeat_interleave(self.offsets.diff(), output_size=self.tokens)
 
     @cached_property
     def row_of_token(self) -> Tensor:
@@ -63,6 +73,6 @@ class Layout:
     @cached_property
     def earlier_token(self) -> Tensor:
         """[N - B], on the device: for each packed row after the first step, the one before it in its sequence."""
-        sizes, count = self.offsets.diff(), sum(self.sizes)
+        sizes, count = self.offsets.diff(), self.tokens
         gaps = sizes[:-1].repeat_interleave(sizes[1:], output_size=count - self.rows)
         return torch.arange(self.rows, count, device=self.device) - gaps

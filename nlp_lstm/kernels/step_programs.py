@@ -51,16 +51,35 @@ def _load_vectors(step: Step) -> dict[str, list[Symbol]]:
     return {name: Buffer(name, Scope.SHARED, slots).load_all() for name, slots in step.vectors.items()}
 
 
+def _load_projections(step: Step, first: Scope, second: Scope | None) -> tuple[list[Symbol], list[Symbol]]:
+    gates = len(step.cell.gates)
+    projected = Buffer("projected", first, gates).load_all()
+    if second is None:
+        return projected, [
+            symbol(-0.0) for _ in range(gates)
+        ]  # Compilers drop an addition of -0, but not of 0.
+    return projected, Buffer("recurrent", second, gates).load_all()
+
+
 def masked(value: Symbol, has_mask: bool) -> Symbol:
     return value * Buffer("mask", SEQUENCE).load() if has_mask else value
 
 
 @cache
-def forward_program(step: Step, has_mask: bool, saves: bool) -> Program:
-    """From the recurrent "product" to the "operand" of the next one. With `saves`, also what backward reads."""
+def forward_program(
+    step: Step, has_mask: bool, saves: bool, scopes: tuple[Scope, Scope | None] | None = None
+) -> Program:
+    """From the recurrent "product" to the "operand" of the next one. With `saves`, also what backward reads.
+
+    With `scopes`, the products are already in "projected" and "recurrent", which have those scopes. A second scope
+    of None says that the first buffer holds their sum.
+    """
     gates = len(step.cell.gates)
-    projected = Buffer("projected", TOKEN, gates).load_all()
-    recurrent = Buffer("product", SEQUENCE, gates).load_all()
+    if scopes is None:
+        projected = Buffer("projected", TOKEN, gates).load_all()
+        recurrent = Buffer("product", SEQUENCE, gates).load_all()
+    else:
+        projected, recurrent = _load_projections(step, *scopes)
     previous = Buffer("memory", SEQUENCE).load()
     norms = _Norms()
     output, memory, _ = step(projected, recurrent, previous, _load_vectors(step), norms)
@@ -72,7 +91,7 @@ def forward_program(step: Step, has_mask: bool, saves: bool) -> Program:
     ]
     if saves:
         outputs += [
-            *stores("recurrent", TOKEN, recurrent),
+            *stores("recurrent", TOKEN, [] if scopes else recurrent),
             *stores("previous_memory", TOKEN, [previous]),
             *stores("previous_operand", TOKEN, [Buffer("operand", SEQUENCE).load()]),
             *stores("statistics", TOKEN, norms.statistics, is_scalar=True),
@@ -99,15 +118,19 @@ class Backward:
     vector_slots: list[range]
 
     def vector_gradients(self, totals: Tensor, width: int) -> list[Tensor]:
-        """Copies, as equal gradients share their slots, and `.grad`s must not share memory."""
-        return [totals[at.start * width : at.stop * width].clone() for at in self.vector_slots]
+        """For one direction after the other. Equal gradients are one tensor, which autograd copies."""
+        distinct = list(dict.fromkeys(self.vector_slots))
+        directions = len(totals) // (distinct[-1].stop * width)
+        pieces = totals.split_with_sizes([len(slots) * width for slots in distinct] * directions)
+        order = [distinct.index(slots) for slots in self.vector_slots]
+        return [pieces[first + at] for first in range(0, len(pieces), len(distinct)) for at in order]
 
 
-def _differentiate(step: Step, d_output: Symbol, d_memory: Symbol) -> dict[str, list[Symbol]]:
-    gates = len(step.cell.gates)
+def _differentiate(
+    step: Step, d_output: Symbol, d_memory: Symbol, summed: bool = False
+) -> dict[str, list[Symbol]]:
     vectors = _load_vectors(step)
-    recurrent = Buffer("recurrent", TOKEN, gates).load_all()
-    projected = Buffer("projected", TOKEN, gates).load_all()
+    projected, recurrent = _load_projections(step, TOKEN, None if summed else TOKEN)
     previous = Buffer("previous_memory", TOKEN).load()
     norms = _Norms(Buffer("statistics", TOKEN, statistics_count(step), is_scalar=True))
     output, memory, _ = step(projected, recurrent, previous, vectors, norms)
@@ -117,27 +140,45 @@ def _differentiate(step: Step, d_output: Symbol, d_memory: Symbol) -> dict[str, 
 
 
 @cache
+def adds_projections(step: Step) -> bool:
+    """Whether the step reads only the sum of the input's projection and the recurrent one."""
+    grads = _differentiate(step, symbol(1), symbol(1))
+    return grads["projected"] == grads["recurrent"]
+
+
+@cache
 def backward_programs(
-    step: Step, has_mask: bool, product_parts: int, defer: Literal["nothing", "vectors", "all"]
+    step: Step,
+    has_mask: bool,
+    product_parts: int,
+    defer: Literal["nothing", "vectors", "all"],
+    in_place: bool = False,
 ) -> Backward:
-    """The "product" arrives as `product_parts` terms to be added. `defer` names the gradients that can wait."""
+    """The "product" arrives as `product_parts` terms to be added. `defer` names the gradients that can wait.
+
+    `in_place` follows a forward program with `scopes`, and defers nothing. The projections turn into their own
+    gradients, and there is no "operand".
+    """
     carried = masked(total(Buffer("product", SEQUENCE, product_parts).load_all()), has_mask)
     d_output = Buffer("d_output", TOKEN).load() + carried + Buffer("d_hidden", SEQUENCE).load()
     d_memory = Buffer("d_memory", SEQUENCE).load()
-    grads = _differentiate(step, d_output, d_memory)
+    adds = adds_projections(step)
+    grads = _differentiate(step, d_output, d_memory, in_place and adds)
+    prefix = "" if in_place else "d_"
+    d_recurrent = "projected" if in_place and adds else f"{prefix}recurrent"
     in_loop = [
         # The final state's gradient enters at a sequence's last step only.
         *stores("d_hidden", SEQUENCE, [symbol(0)]),
         *stores("d_memory", SEQUENCE, grads["memory"]),
-        *stores("d_recurrent", TOKEN, grads["recurrent"]),
-        *stores("operand", SEQUENCE, grads["recurrent"]),
+        *stores(d_recurrent, TOKEN, grads["recurrent"]),
+        *stores("operand", SEQUENCE, [] if in_place else grads["recurrent"]),
     ]
     late = grads if defer == "nothing" else _differentiate(step, *Buffer("d_step", TOKEN, 2).load_all())
     others: list[Store] = []
-    d_projected = "d_recurrent" if grads["projected"] == grads["recurrent"] else "d_projected"
-    if d_projected != "d_recurrent" and defer == "all":
+    d_projected = d_recurrent if adds else f"{prefix}projected"
+    if not adds and defer == "all":
         others += stores(d_projected, TOKEN, late["projected"])
-    elif d_projected != "d_recurrent":
+    elif not adds:
         in_loop += stores(d_projected, TOKEN, grads["projected"])
     summed: list[Symbol] = []
     slots: dict[tuple[Symbol, ...], range] = {}

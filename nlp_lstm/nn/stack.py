@@ -11,7 +11,7 @@ from nlp_lstm.cells.equations import Cell, LSTMCell
 from nlp_lstm.cells.step import Step
 from nlp_lstm.kernels import fused, reference, vendor
 from nlp_lstm.kernels.backends import BACKENDS, Request
-from nlp_lstm.kernels.engine import compute_dtype, load_engine
+from nlp_lstm.kernels.engine import compute_dtype, load_passes
 from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.kernels.reference import Trace
 from nlp_lstm.nn.dropout import check_probability, drop_rows, dropout_mask
@@ -328,7 +328,7 @@ class RecurrentStack(nn.RNNBase):
             mask = dropout_mask(tuple(hidden.shape), self.recurrent_dropout, state_dtype, hidden.device)
         arguments = (self.step, layout, rows, hidden, memory, mask, self.layer_weights(layer))
         if backend != "reference":
-            output, *finals = fused.recur(load_engine(backend), *arguments)
+            output, *finals = fused.recur(load_passes(backend), *arguments)
         else:
             if traces is not None:
                 traces.append({})

@@ -219,7 +219,7 @@ def test_the_layers_load_nothing_but_their_backend_and_reuse_its_kernels():
 import sys, torch
 from nlp_lstm.nn import GRU
 GRU(3, 5)(torch.zeros(4, 2, 3))[0].sum().backward()
-assert "nlp_lstm.kernels.cpu.engine" in sys.modules and "numba" not in sys.modules
+assert "nlp_lstm.kernels.cpu.layer" in sys.modules and "numba" not in sys.modules
 assert not {"datasets", "hydra", "pytorch_lightning", "tokenizers", "triton", "wandb"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -24,8 +24,15 @@ Order = Literal["rows", "columns", "depths"]
 _LINES_AHEAD = 16
 
 
+def reading(size: int, length: int, along: bool, paired: bool, is_left: bool) -> int:
+    """The routine for a factor with lines of `length` numbers of `size` bytes, or 0 if tiles read it as it is."""
+    order: Order = "depths" if not along else "rows" if is_left else "columns"
+    in_place = order == "rows" and (size == 2 and length % 2 == 0 if paired else size == 4)
+    return 0 if in_place else _packing_routine(order, size == 2, paired)
+
+
 @cache
-def packing_routine(order: Order, bfloat: bool, paired: bool) -> int:
+def _packing_routine(order: Order, bfloat: bool, paired: bool) -> int:
     def emit(lanes: Lanes, *args: Any) -> None:
         getattr(_Packer(lanes, bfloat, paired, *args), order)()
 

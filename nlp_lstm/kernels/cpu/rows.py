@@ -12,6 +12,7 @@ from nlp_lstm.kernels.program import Buffer, Pass, Program, Scope
 from nlp_lstm.kernels.symbols import Symbol
 
 
+@cache
 def _kept_between_passes(program: Program) -> dict[Symbol, int]:
     """The values that wait in scratch memory for a later pass, each with its slot there."""
     computed_in: dict[Symbol, int] = {}
@@ -37,9 +38,14 @@ def _kept_between_passes(program: Program) -> dict[Symbol, int]:
     return kept
 
 
+def row_scratch(program: Program, width: int) -> int:
+    """The floats that the program's routine needs."""
+    return len(_kept_between_passes(program)) * -(-width // 16) * 16
+
+
 @cache
-def row_routine(program: Program, bfloat: tuple[bool, ...]) -> tuple[int, int]:
-    """The routine for bf16 in the buffers marked, and its scratch floats for each column.
+def row_routine(program: Program, bfloat: tuple[bool, ...]) -> int:
+    """The routine for bf16 in the buffers marked.
 
     It takes the address of the buffers' addresses, the row's index in each scope, the width and the scratch memory.
     """
@@ -47,7 +53,7 @@ def row_routine(program: Program, bfloat: tuple[bool, ...]) -> tuple[int, int]:
     def emit(lanes: Lanes, *args: Any) -> None:
         _Row(lanes, program, bfloat, args).emit()
 
-    return routine(emit, 8, f"{program.listing} {bfloat}"), len(_kept_between_passes(program))
+    return routine(emit, 8, f"{program.listing} {bfloat}")
 
 
 class _Row:

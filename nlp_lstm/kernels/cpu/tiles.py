@@ -27,8 +27,13 @@ LEFT_SCRATCH = BLOCK_ROWS * MOST_BLOCK_WORDS
 MATMUL_SCRATCH = LEFT_SCRATCH + RIGHT_BLOCK_WORDS
 
 
+def method(paired: bool, bfloat_out: bool = False) -> tuple[int, int, int]:
+    """A `jit.products.Method`."""
+    return _tile_routine(paired, bfloat_out), 1 + paired, MOST_BLOCK_WORDS if bfloat_out else BLOCK_WORDS
+
+
 @cache
-def tile_routine(paired: bool, bfloat_out: bool) -> int:
+def _tile_routine(paired: bool, bfloat_out: bool) -> int:
     """(rows, columns, left, row_stride, word_stride, panel, words, out, out_stride, accumulate), strides in bytes."""
     return routine(partial(_emit_any_shape, paired, bfloat_out), 10, f"tile {paired} {bfloat_out}")
 

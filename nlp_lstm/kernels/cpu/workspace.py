@@ -16,12 +16,13 @@ from torch import Tensor
 _SMALLEST_BYTES = 1 << 18
 _MOST_IDLE_BYTES = 1 << 29
 _ALIGNMENT = 64
+_CPU = torch.device("cpu")
 # Oldest first. Only single dictionary operations touch it, as finalizers run on any thread at any moment.
 _idle: dict[int, np.ndarray] = {}
 _per_thread = threading.local()
 
 
-def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device = _CPU) -> Tensor:
     size = math.prod(shape) * dtype.itemsize
     if size < _SMALLEST_BYTES:
         return torch.empty(shape, dtype=dtype, device=device)

@@ -16,17 +16,12 @@ from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.kernels.program import Program, Scope
 from nlp_lstm.kernels.stages import Packed, Product, Rows, Stage
 
-LATENCY_BOUND = True
 # The widest row that is held in registers.
 _WIDEST_BLOCK = 2048
 _TILE_SIDES = (16, 32, 64, 128)
 _STAGES = 3
 
 matmul = library_matmul
-
-
-def operand_dtype(dtype: torch.dtype) -> torch.dtype:
-    return dtype
 
 
 def factor(weight: Tensor, dtype: torch.dtype) -> Tensor:
@@ -112,6 +107,11 @@ def map_rows(program: Program, tensors: Tensors, rows: int, directions: int, wid
 
 
 def sweep(program: Program, tensors: Tensors, layout: Layout, weight: Tensor, backward: bool) -> None:
+    """The time loop, for `weight` [D * G * H, H].
+
+    Forward, each step is "product" = "operand" @ `weight`.T and then the program. Backward, the steps run in the
+    opposite order, each the program and then "product" = "operand" @ `weight`.
+    """
     operand, device = tensors["operand"], weight.device
     directions, width = operand.shape[0], weight.shape[1]
     gates = weight.shape[0] // (directions * width)

@@ -51,6 +51,13 @@ def call(_: Any, address: Any, integers: Any) -> Any:
     return types.void(types.int64, types.UniTuple(types.int64, len(integers))), generate
 
 
+@intrinsic
+def address_of(_: Any, pointer: Any) -> Any:
+    return types.int64(pointer), lambda context, builder, signature, values: builder.ptrtoint(
+        values[0], INDEX
+    )
+
+
 def _pointer_to(element: Any) -> Any:
     @intrinsic
     def pointer_at(_: Any, address: Any) -> Any:

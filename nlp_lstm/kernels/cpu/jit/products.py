@@ -59,15 +59,20 @@ def pack(factor: Factor, first_depth: int, depth: int, across: Range, target: in
 
 
 @device_function
-def pack_columns(
-    right: Factor, method: Method, depth: int, columns: Range, packed: int, width: int, turn: Range
-) -> None:
-    """Some columns, for `multiply_rows`, of a packed matrix `width` wide. `turn` is one part of so many."""
-    step = block_depth(depth, method)
-    for k in range(turn[0] * step, depth, turn[1] * step):
+def panel_share(columns: int, part: int, parts: int) -> Range:
+    start, stop = share(-(-columns // PANEL), part, parts)
+    return start * PANEL, min(stop * PANEL, columns)
+
+
+@device_function
+def pack_share(right: Factor, method: Method, depth: int, columns: Range, packed: int, turn: Range) -> None:
+    """One worker's panels of some columns, which become a whole packed matrix for `multiply_rows`."""
+    step, width = block_depth(depth, method), columns[1] - columns[0]
+    first, stop = panel_share(width, *turn)
+    for k in range(0, depth if first < stop else 0, step):
         span = min(step, depth - k)
-        start = k // method[1] * padded(width) + columns[0] * -(-span // method[1])
-        pack(right, k, span, columns, packed + WORD * start, PANEL)
+        start = k // method[1] * padded(width) + first * -(-span // method[1])
+        pack(right, k, span, (columns[0] + first, columns[0] + stop), packed + WORD * start, PANEL)
 
 
 @device_function
@@ -144,14 +149,30 @@ def column_share(columns: int, part: int, parts: int) -> Range:
 
 def matmul(arguments: Any) -> None:
     """The kernel for one large product."""
-    rows, depth, columns, accumulate, scratch = tuple_at(arguments, 0, 5)
+    shape, (accumulate, scratch) = tuple_at(arguments, 0, 3), tuple_at(arguments, 3, 2)
     left, right = tuple_at(arguments, 5, 5), tuple_at(arguments, 10, 5)
-    method, out = tuple_at(arguments, 15, 3), tuple_at(arguments, 18, 3)
-    worker, workers = own_turn()
+    method, out, turn = tuple_at(arguments, 15, 3), tuple_at(arguments, 18, 3), own_turn()
+    multiply(
+        left, right, method, out, shape, accumulate != 0, turn, scratch + WORD * turn[0] * MATMUL_SCRATCH
+    )
+
+
+@device_function
+def multiply(
+    left: Factor,
+    right: Factor,
+    method: Method,
+    out: Result,
+    shape: tuple[int, int, int],
+    accumulate: bool,
+    turn: Range,
+    scratch: int,
+) -> None:
+    """One worker's part of a product of `shape` (M, K, P)."""
+    (rows, depth, columns), (worker, workers) = shape, turn
     parts = column_parts(rows, columns, workers)
     first_column, column_stop = column_share(columns, worker % parts, parts)
     own_rows = share(rows, worker // parts, workers // parts)
-    scratch += WORD * worker * MATMUL_SCRATCH
     packed, step = scratch + WORD * LEFT_SCRATCH, block_depth(depth, method)
     most_columns = RIGHT_BLOCK_WORDS // (step // method[1]) // PANEL * PANEL
     for column in range(first_column, column_stop, most_columns):
@@ -159,6 +180,4 @@ def matmul(arguments: Any) -> None:
         for k in range(0, depth, step):
             stop = min(k + step, depth)
             pack(right, k, stop - k, own, packed, PANEL)
-            _multiply_block(
-                left, method, (k, stop), own_rows, packed, own, out, accumulate != 0 or k > 0, scratch
-            )
+            _multiply_block(left, method, (k, stop), own_rows, packed, own, out, accumulate or k > 0, scratch)

@@ -4,20 +4,13 @@ from typing import Any
 
 from nlp_lstm.kernels.cpu.jit.compiler import barrier, call, device_function, integers_at, own_turn, tuple_at
 from nlp_lstm.kernels.cpu.jit.loops import own_sequences
-from nlp_lstm.kernels.cpu.jit.products import multiply_rows, pack_columns, share
-from nlp_lstm.kernels.cpu.tiles import PANEL, WORD
-
-
-@device_function
-def _own_columns(columns: int, part: int, parts: int) -> tuple[int, int]:
-    start, stop = share(-(-columns // PANEL), part, parts)
-    return start * PANEL, min(stop * PANEL, columns)
+from nlp_lstm.kernels.cpu.jit.products import multiply_rows, pack_share, panel_share, share
+from nlp_lstm.kernels.cpu.tiles import WORD
 
 
 def pack_matrix(arguments: Any) -> None:
     depth, columns, packed = tuple_at(arguments, 0, 3)
-    own = _own_columns(columns, *own_turn())
-    pack_columns(tuple_at(arguments, 3, 5), tuple_at(arguments, 8, 3), depth, own, packed, columns, (0, 1))
+    pack_share(tuple_at(arguments, 3, 5), tuple_at(arguments, 8, 3), depth, (0, columns), packed, own_turn())
 
 
 @device_function
@@ -28,7 +21,7 @@ def _multiply(
     left, method = tuple_at(stage, 8, 5), tuple_at(stage, 13, 3)
     left = (left[0] + first_token * left_by_token * left[2],) + left[1:]  # noqa: RUF005
     result = out + WORD * first_token * out_by_token * columns, WORD * columns, WORD
-    own = _own_columns(columns, *turn)
+    own = panel_share(columns, *turn)
     multiply_rows(left, method, packed, (depth, columns), rows, own, result, accumulate != 0, scratch)
 
 
