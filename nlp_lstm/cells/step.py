@@ -18,6 +18,10 @@ class Step:
     bias: bool = True
     layer_norm: bool = False
 
+    def __hash__(self) -> int:
+        # Steps are the keys of caches that every call looks in, and hashing the cell is slow.
+        return hash((type(self.cell), self.bias, self.layer_norm))
+
     @cached_property
     def vectors(self) -> dict[str, int]:
         """The step's elementwise parameters, each with its length in multiples of H."""

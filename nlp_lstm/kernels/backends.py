@@ -1,6 +1,6 @@
 """Which backend serves a call."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,7 +12,6 @@ from nlp_lstm.kernels.engine import (
     compute_dtype,
     engine_obstacle,
     has_native_bf16,
-    native_engine,
 )
 
 BACKENDS = ("auto", "reference", "vendor", "numba", "triton")
@@ -22,8 +21,7 @@ class BackendError(UserError, RuntimeError):
     """A backend was named that cannot serve the call."""
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     step: Step
     rows: Tensor
     packed: bool
@@ -40,16 +38,18 @@ class Request:
             return "it has no recurrent dropout" if self.recurrent_dropout else None
         if self.projects:
             return "it has no proj_size"
-        return engine_obstacle(backend, self.rows.device, compute_dtype(self.rows))
+        return engine_obstacle(backend, self.rows)
 
     def choose(self, asked: str) -> str:
         if asked != "auto":
             if obstacle := self.obstacle(asked):
                 raise BackendError(f"backend={asked!r} cannot serve this call: {obstacle}")
             return asked
-        own = native_engine(self.rows.device)
-        preferred = ("vendor", own) if self._vendor_wins() else (own, "vendor")
-        return next((backend for backend in preferred if not self.obstacle(backend)), "reference")
+        own = "numba" if self.rows.is_cpu else "triton"
+        for backend in ("vendor", own) if self._vendor_wins() else (own, "vendor"):
+            if not self.obstacle(backend):
+                return backend
+        return "reference"
 
     def _vendor_wins(self) -> bool:
         """torch's kernels are slow on packed input, and each is fast in some types only."""

@@ -98,16 +98,17 @@ def _triton_obstacle(device: torch.device) -> str | None:
     return None
 
 
-def engine_obstacle(name: str, device: torch.device, dtype: torch.dtype) -> str | None:
+def engine_obstacle(name: str, tensor: Tensor) -> str | None:
     """Why the engine cannot serve such tensors, or None if it can."""
+    dtype = compute_dtype(tensor)
     if dtype not in (torch.float32, torch.bfloat16) and (name, dtype) != ("triton", torch.float16):
         return f"it does not compute in {dtype}"
     transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    if transformed or torch.jit.is_tracing() or torch.compiler.is_compiling():
+    if transformed or torch.compiler.is_compiling() or torch._C._is_tracing():
         return "it cannot be traced or transformed"
     if name == "triton":
-        return _triton_obstacle(device)
-    return None if device.type == "cpu" else "it runs on the CPU only"
+        return _triton_obstacle(tensor.device)
+    return None if tensor.is_cpu else "it runs on the CPU only"
 
 
 def native_engine(device: torch.device) -> str:
@@ -117,7 +118,7 @@ def native_engine(device: torch.device) -> str:
 def usable_engine(tensor: Tensor) -> Engine | None:
     """The engine of the tensor's device, if it can serve."""
     name = native_engine(tensor.device)
-    return None if engine_obstacle(name, tensor.device, compute_dtype(tensor)) else load_engine(name)
+    return None if engine_obstacle(name, tensor) else load_engine(name)
 
 
 def has_native_bf16(device: torch.device) -> bool:
@@ -129,6 +130,12 @@ def has_native_bf16(device: torch.device) -> bool:
 
 def compute_dtype(tensor: Tensor) -> torch.dtype:
     """The type in which a product of `tensor` is computed, autocast considered."""
-    kind = tensor.device.type
-    autocast = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+    is_cpu = tensor.is_cpu  # Several times faster than the device's type, which shows on small inputs.
+    kind = "cpu" if is_cpu else tensor.device.type
+    autocast = (is_cpu or torch.amp.is_autocast_available(kind)) and torch.is_autocast_enabled(kind)
     return torch.get_autocast_dtype(kind) if autocast and tensor.dtype != torch.float64 else tensor.dtype
+
+
+def as_type(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """`tensor.to(dtype)`, which is slow to find that it has nothing to do."""
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)

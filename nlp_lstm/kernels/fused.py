@@ -6,27 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nlp_lstm.cells.step import Step
 from nlp_lstm.kernels import reference
-from nlp_lstm.kernels.engine import LayerPasses, compute_dtype
+from nlp_lstm.kernels.engine import LayerPasses
 from nlp_lstm.kernels.layer_call import LayerCall
-from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.kernels.reference import Weights
 
 
 def recur(
     passes: LayerPasses,
-    step: Step,
-    layout: Layout,
+    call: LayerCall,
     rows: Tensor,
     hidden: Tensor,
     memory: Tensor,
-    mask: Tensor | None,
     weights: Sequence[Weights],
 ) -> Sequence[Tensor]:
     """The same as `reference.recur`, with fp32 states and mask."""
-    call = LayerCall(step, layout, mask, compute_dtype(rows))
-    inputs = (rows, hidden, memory, *[each[name] for each in weights for name in call.names])
+    names = call.names
+    inputs = (rows, hidden, memory, *[each[name] for each in weights for name in names])
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
         return _Recurrence.apply(passes, call, *inputs)
     return passes.forward(call, inputs, False)[0]

@@ -20,14 +20,16 @@ class Layout:
         self.batch_sizes = batch_sizes
         self._sizes = None if batch_sizes is None else batch_sizes.tolist()
         self.tokens = steps * rows if self._sizes is None else sum(self._sizes)
+        self._host_offsets: array[int] | None = None
 
     @classmethod
     def of(cls, sequences: Tensor | PackedSequence) -> "Layout":
         """Of a `PackedSequence`, or of a tensor [T, B, ...] with its first two axes joined."""
         if not isinstance(sequences, PackedSequence):
-            return cls(sequences.shape[0], sequences.shape[1], sequences.device)
+            steps, rows = sequences.shape[:2]
+            return cls(steps, rows, sequences.device)
         data, batch_sizes = sequences[:2]
-        layout = cls(len(batch_sizes), 0, data.device, batch_sizes)
+        layout = cls(batch_sizes.shape[0], 0, data.device, batch_sizes)
         sizes = layout.sizes
         if layout.tokens != data.shape[0] or sizes != sorted(sizes, reverse=True) or sizes[-1] < 0:
             raise ValueError("batch_sizes must not rise, and must add up to the number of packed rows")
@@ -42,11 +44,9 @@ class Layout:
     @property
     def address(self) -> int:
         """Of `offsets`, for a kernel on the CPU."""
+        if self._host_offsets is None:
+            self._host_offsets = array("q", accumulate(self.sizes, initial=0))
         return self._host_offsets.buffer_info()[0]
-
-    @cached_property
-    def _host_offsets(self) -> "array[int]":
-        return array("q", accumulate(self.sizes, initial=0))
 
     @cached_property
     def offsets(self) -> Tensor:

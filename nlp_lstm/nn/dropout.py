@@ -35,10 +35,14 @@ def dropout_mask(
     return kept.to(dtype).div_(1 - probability)
 
 
+def dropped(values: Tensor, probability: float) -> Tensor:
+    return values * dropout_mask(tuple(values.shape), probability, values.dtype, values.device)
+
+
 def drop_rows(rows: Tensor, layout: Layout, probability: float, locked: bool) -> Tensor:
     """Dropout on packed `rows` [N, H]: with one mask for each sequence if `locked`, else one for each step."""
     if not locked:
-        return rows * dropout_mask(tuple(rows.shape), probability, rows.dtype, rows.device)
+        return dropped(rows, probability)
     mask = dropout_mask((layout.rows, rows.shape[1]), probability, rows.dtype, rows.device)
     if layout.batch_sizes is None:
         return (rows.unflatten(0, (layout.steps, layout.rows)) * mask).flatten(0, 1)

@@ -1,22 +1,23 @@
 """A stack of recurrent layers on any cell: its parameters, its inputs, and the choice of backend."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, cast
+from functools import cached_property
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
-from nlp_lstm.cells.equations import Cell, LSTMCell
+from nlp_lstm.cells.equations import Cell
 from nlp_lstm.cells.step import Step
 from nlp_lstm.kernels import fused, reference, vendor
 from nlp_lstm.kernels.backends import BACKENDS, Request
-from nlp_lstm.kernels.engine import compute_dtype, load_passes
+from nlp_lstm.kernels.engine import as_type, compute_dtype, load_passes
+from nlp_lstm.kernels.layer_call import LayerCall
 from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.kernels.reference import Trace
-from nlp_lstm.nn.dropout import check_probability, drop_rows, dropout_mask
+from nlp_lstm.nn.dropout import check_probability, drop_rows, dropout_mask, dropped
 
-_TORCH_LSTM, _TINY_WIDTH, _TINY_INPUT = Step(LSTMCell()), 64, 8192
 _TORCH_MODES = {"lstm": "LSTM", "gru": "GRU", "rnn_tanh": "RNN_TANH", "rnn_relu": "RNN_RELU"}
 _BIASES = ("bias_ih", "bias_hh")
 
@@ -151,33 +152,7 @@ class RecurrentStack(nn.RNNBase):
         if torch.compiler.is_compiling() and not torch.compiler.is_exporting():
             # Compiling would unroll the time loop, which is fused already.
             return torch.compiler.disable(self._call)(input, hx, None)
-        if isinstance(input, Tensor) and self._is_tiny(input, hx):
-            return self._call_torch(input, hx)
         return self._call(input, hx, None)
-
-    def _is_tiny(self, input: Tensor, hx: Any) -> bool:
-        """Whether this is torch's own LSTM on so little input that the general path's checks would show."""
-        return (
-            self.hidden_size <= _TINY_WIDTH
-            and input.is_cpu
-            and input.dim() == 3
-            and 0 < input.numel() <= _TINY_INPUT
-            and (self.backend, self.step, self.merge, self.proj_size) == ("auto", _TORCH_LSTM, "concat", 0)
-            and not (self.training and (self.dropout or self.recurrent_dropout or self.weight_dropout))
-            and compute_dtype(input) == input.dtype == torch.float32
-            and (hx is None or isinstance(hx, tuple))
-        )
-
-    def _call_torch(self, input: Tensor, hx: Any) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        self._update_flat_weights()
-        self.check_input(input, None)
-        shape = self.get_expected_hidden_size(input, None)
-        hx = (input.new_zeros(shape),) * 2 if hx is None else hx
-        for state in hx:
-            self.check_hidden_size(state, shape)
-        options = (True, self.num_layers, 0.0, self.training, self.bidirectional, self.batch_first)
-        output, hidden, memory = torch.lstm(input, hx, self._flat_weights, *options)  # type: ignore[arg-type]
-        return output, (hidden, memory)
 
     def trace(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any, list[dict[str, Any]]]:
         """The output, the final state and, for each layer, every step's gates, "hidden" and (LSTM) "cell" state.
@@ -188,86 +163,100 @@ class RecurrentStack(nn.RNNBase):
         return *self._call(input, hx, traces), traces
 
     def _call(self, input: Tensor | PackedSequence, hx: Any, traces: list[Trace] | None) -> tuple[Any, Any]:
-        packed = input if isinstance(input, PackedSequence) else None
+        order = unsorted = None
         if isinstance(input, PackedSequence):
-            batched, rows, layout = True, input.data, Layout.of(input)
-        elif input.dim() in (2, 3):
-            batched = input.dim() == 3
+            batched, layout, (rows, _, order, unsorted) = True, Layout.of(input), input
+        elif (dimensions := input.dim()) in (2, 3):
+            batched = dimensions == 3
             padded = (
                 input.unsqueeze(1) if not batched else input.transpose(0, 1) if self.batch_first else input
             )
             rows, layout = padded.flatten(0, 1), Layout.of(padded)
         else:
             raise ValueError(
-                f"{type(self).__name__}: Expected input to be 2D or 3D, got {input.dim()}D instead"
+                f"{type(self).__name__}: Expected input to be 2D or 3D, got {dimensions}D instead"
             )
-        states = self._initial_states(hx, rows, layout, batched)
-        if packed is not None and packed.sorted_indices is not None and hx is not None:
-            states = [state.index_select(1, packed.sorted_indices) for state in states]
+        dtype = compute_dtype(rows)
+        states = self._initial_states(hx, rows, dtype, layout, batched)
+        if order is not None and hx is not None:
+            states = [state.index_select(1, order) for state in states]
 
-        output, states = self._run(rows, layout, states, traces)
+        output, states = self._run(rows, dtype, layout, states, traces)
 
         def like_input(result: Tensor) -> Any:
-            if packed is not None:
-                return PackedSequence(result, *packed[1:])
+            if layout.batch_sizes is not None:
+                return PackedSequence._make((result, layout.batch_sizes, order, unsorted))
             if not batched:
                 return result
-            result = result.unflatten(0, (layout.steps, layout.rows))
+            result = result.reshape(layout.steps, layout.rows, result.shape[1])
             return result.transpose(0, 1) if self.batch_first else result
 
         for trace in traces or ():
             trace.update({name: like_input(values) for name, values in trace.items()})
-        if packed is not None and packed.unsorted_indices is not None:
-            states = [state.index_select(1, packed.unsorted_indices) for state in states]
+        if unsorted is not None:
+            states = [state.index_select(1, unsorted) for state in states]
         states = states if batched else [state.squeeze(1) for state in states]
-        return like_input(output), tuple(states) if self.step.cell.has_cell_state else states[0]
+        return like_input(output), tuple(states) if len(states) == 2 else states[0]
 
-    def _initial_states(self, hx: Any, rows: Tensor, layout: Layout, batched: bool) -> list[Tensor]:
+    def _initial_states(
+        self, hx: Any, rows: Tensor, dtype: torch.dtype, layout: Layout, batched: bool
+    ) -> list[Tensor]:
         """[layers * D, B, H] each. Everything is checked here, as the fused kernels take shapes on trust."""
-        weight = cast(Tensor, self.weight_ih_l0)
-        if rows.dim() != 2 or rows.shape[1] != self.input_size:
+        weight, has_memory = self._weight("weight_ih_l0"), self.step.cell.has_cell_state
+        if rows.shape[1:] != (self.input_size,):
             raise RuntimeError(
                 f"input.size(-1) must be equal to input_size. Expected {self.input_size}, got {rows.shape[-1]}"
             )
         if layout.steps == 0:
             raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
-        if compute_dtype(rows) != compute_dtype(weight) or not rows.is_floating_point():
+        if rows.dtype != weight.dtype and (dtype != compute_dtype(weight) or not rows.is_floating_point()):
             raise ValueError(f"RNN input dtype ({rows.dtype}) does not match weight dtype ({weight.dtype})")
-        widths = [self.proj_size or self.hidden_size, self.hidden_size][: 1 + self.step.cell.has_cell_state]
-        shapes = [(self.num_layers * (1 + self.bidirectional), layout.rows, width) for width in widths]
+        count = self.num_layers * (1 + self.bidirectional)
+        widths = (self.proj_size or self.hidden_size, self.hidden_size)[: 1 + has_memory]
         if hx is None:
-            states = [weight.new_zeros(shape) for shape in shapes]
+            states = [weight.new_zeros(count, layout.rows, width) for width in widths]
         else:
-            states = list(hx) if self.step.cell.has_cell_state else [hx]
-            expected = shapes if batched else [(count, width) for count, _, width in shapes]
+            states = list(hx) if has_memory else [hx]
+            expected = [(count, layout.rows, width) if batched else (count, width) for width in widths]
             if (given := [tuple(state.shape) for state in states]) != expected:
                 raise RuntimeError(f"Expected hidden size {expected}, got {given}")
             states = states if batched else [state.unsqueeze(1) for state in states]
-        if any(tensor.device != weight.device for tensor in (rows, *states)):
+        if not weight.device == layout.device == states[0].device == states[-1].device:
             raise RuntimeError(f"The input and the state must be on the layer's device, {weight.device}")
         return states
 
+    def _weight(self, name: str) -> Tensor:
+        """A module's attributes are slow to find. Only a weight that is computed, as by a norm, has to be one."""
+        parameter = self._parameters.get(name)
+        return getattr(self, name) if parameter is None else parameter
+
+    @cached_property
+    def _layer_shapes(self) -> list[dict[str, tuple[int, ...]]]:
+        return [self._shapes(layer) for layer in range(self.num_layers)]
+
     def layer_weights(self, layer: int) -> list[dict[str, Tensor]]:
         """Each direction's weights for one call, after weight dropout."""
-        directions: list[dict[str, Tensor]] = []
-        shapes = self._shapes(layer)
+        directions = []
         for suffix in self._suffixes(layer):
-            directions.append({name: getattr(self, name + suffix) for name in shapes})
-            for name, weight in directions[-1].items():
-                if weight.shape != shapes[name]:
+            weights = {}
+            for name, shape in self._layer_shapes[layer].items():
+                weights[name] = weight = self._weight(name + suffix)
+                if weight.shape != shape:
                     raise RuntimeError(
-                        f"{name}{suffix} must have the shape {shapes[name]}, not {tuple(weight.shape)}"
+                        f"{name}{suffix} must have the shape {shape}, not {tuple(weight.shape)}"
                     )
-        if self.training and self.weight_dropout:
-            for weights in directions:
-                weight = weights["weight_hh"]
-                weights["weight_hh"] = weight * dropout_mask(
-                    weight.shape, self.weight_dropout, weight.dtype, weight.device
-                )
+            if self.training and self.weight_dropout:
+                weights["weight_hh"] = dropped(weights["weight_hh"], self.weight_dropout)
+            directions.append(weights)
         return directions
 
     def _run(
-        self, rows: Tensor, layout: Layout, states: list[Tensor], traces: list[Trace] | None
+        self,
+        rows: Tensor,
+        dtype: torch.dtype,
+        layout: Layout,
+        states: list[Tensor],
+        traces: list[Trace] | None,
     ) -> tuple[Tensor, list[Tensor]]:
         packed, masked = layout.batch_sizes is not None, self.training and self.recurrent_dropout > 0
         request = Request(self.step, rows, packed, self.proj_size > 0, masked)
@@ -278,19 +267,19 @@ class RecurrentStack(nn.RNNBase):
         own_masks = dropout and (self.locked_dropout or rows.is_cuda)
         if backend == "vendor" and not sums and not own_masks:
             return self._run_vendor(rows, layout, states, range(self.num_layers), dropout)
-        finals = []
-        by_layer = zip(*(state.chunk(self.num_layers) for state in states), strict=True)
-        for layer, own_states in enumerate(by_layer if self.num_layers > 1 else [states]):
+        finals, layers = [], self.num_layers
+        by_layer = zip(*[state.chunk(layers) for state in states], strict=True) if layers > 1 else [states]
+        for layer, own_states in enumerate(by_layer):
             if layer and dropout:
                 rows = drop_rows(rows, layout, dropout, self.locked_dropout)
             if backend == "vendor":
                 rows, final = self._run_vendor(rows, layout, own_states, [layer], 0.0)
             else:
-                rows, final = self._run_layer(backend, rows, layout, own_states, layer, traces)
+                rows, final = self._run_layer(backend, rows, dtype, layout, own_states, layer, traces)
             rows = torch.add(*rows.chunk(2, -1)) if sums else rows
             finals.append(final)
-        joined = [torch.cat(parts) for parts in zip(*finals, strict=True)] if len(finals) > 1 else finals[0]
-        return rows, [final.to(state.dtype) for final, state in zip(joined, states, strict=True)]
+        joined = [torch.cat(parts) for parts in zip(*finals, strict=True)] if layers > 1 else finals[0]
+        return rows, [as_type(final, state.dtype) for final, state in zip(joined, states, strict=True)]
 
     def _run_vendor(
         self, rows: Tensor, layout: Layout, states: Sequence[Tensor], layers: Sequence[int], dropout: float
@@ -316,23 +305,26 @@ class RecurrentStack(nn.RNNBase):
         self,
         backend: str,
         rows: Tensor,
+        dtype: torch.dtype,
         layout: Layout,
         states: Sequence[Tensor],
         layer: int,
         traces: list[Trace] | None,
     ) -> tuple[Tensor, list[Tensor]]:
-        state_dtype = torch.promote_types(compute_dtype(rows), torch.float32)
-        hidden, memory = states[0].to(state_dtype), states[-1].to(state_dtype)
+        state_dtype = dtype if dtype == torch.float64 else torch.float32
+        hidden, memory = as_type(states[0], state_dtype), as_type(states[-1], state_dtype)
         mask = None
         if self.training and self.recurrent_dropout:
             mask = dropout_mask(tuple(hidden.shape), self.recurrent_dropout, state_dtype, hidden.device)
-        arguments = (self.step, layout, rows, hidden, memory, mask, self.layer_weights(layer))
+        weights = self.layer_weights(layer)
         if backend != "reference":
-            output, *finals = fused.recur(load_passes(backend), *arguments)
+            call = LayerCall(self.step, layout, mask, dtype)
+            output, *finals = fused.recur(load_passes(backend), call, rows, hidden, memory, weights)
         else:
             if traces is not None:
                 traces.append({})
-            output, *finals = reference.recur(*arguments, trace=traces[-1] if traces else None)
+            trace = traces[-1] if traces else None
+            output, *finals = reference.recur(self.step, layout, rows, hidden, memory, mask, weights, trace)
         return output, finals[: len(states)]
 
     def extra_repr(self) -> str:

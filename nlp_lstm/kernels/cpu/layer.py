@@ -16,6 +16,7 @@ from nlp_lstm.kernels.cpu import policy
 from nlp_lstm.kernels.cpu.processor import FAST_PAIRS
 from nlp_lstm.kernels.cpu.sweep import Matrix, Product, Sweep
 from nlp_lstm.kernels.cpu.workspace import empty
+from nlp_lstm.kernels.engine import as_type
 from nlp_lstm.kernels.layer_call import LayerCall
 from nlp_lstm.kernels.program import Scope
 from nlp_lstm.kernels.step_programs import (
@@ -26,8 +27,6 @@ from nlp_lstm.kernels.step_programs import (
 )
 
 TOKEN, SEQUENCE, SHARED, FLOAT = Scope.TOKEN, Scope.SEQUENCE, Scope.SHARED, torch.float32
-# The types that weights are read in as they are.
-_PACKED_TYPES = (FLOAT, torch.bfloat16)
 
 
 class _Kind(NamedTuple):
@@ -113,16 +112,13 @@ def _backward_plan(kind: _Kind, needs: tuple[bool, ...], way: policy.Way, d_outp
 def _begin(call: LayerCall, inputs: Sequence[Tensor]) -> tuple[_Kind, list[dict[str, Tensor]]]:
     """With each direction's parameters, as the kernel reads them."""
     rows, hidden, _, *flat = inputs
-    weight_dtype = flat[0].dtype if flat[0].dtype in _PACKED_TYPES else FLOAT
-    dtypes = [weight_dtype, weight_dtype, *[FLOAT] * len(call.step.vectors)] * len(hidden)
-    flat = [_as_type(tensor, dtype) for tensor, dtype in zip(flat, dtypes, strict=True)]
     directions, _, width = hidden.shape
+    weight_dtype, dtypes = FLOAT, {tensor.dtype for tensor in flat}
+    if dtypes != {FLOAT}:
+        weight_dtype = torch.bfloat16 if dtypes == {torch.bfloat16} else FLOAT
+        flat = [tensor.to(weight_dtype if tensor.dim() == 2 else FLOAT) for tensor in flat]
     kind = _Kind(call.step, call.mask is not None, directions, rows.shape[1], width, call.dtype, weight_dtype)
-    return kind, call.by_direction(flat)
-
-
-def _as_type(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    return (tensor if tensor.dtype == dtype else tensor.to(dtype)).contiguous()
+    return kind, call.by_direction([tensor.contiguous() for tensor in flat])
 
 
 def _team(kind: _Kind, call: LayerCall, backward: bool) -> policy.Team:
@@ -143,16 +139,15 @@ def forward(call: LayerCall, inputs: Sequence[Tensor], saves: bool) -> tuple[lis
         )
         for name, scope, width, dtype, _ in buffers
     }
-    tensors["rows"] = _as_type(rows, kind.dtype)
-    finals = {
-        "hidden": hidden.clone(memory_format=torch.contiguous_format),
-        "memory": memory.clone(memory_format=torch.contiguous_format),
-    }
+    tensors["rows"] = as_type(rows, kind.dtype).contiguous()
+    hidden, memory = hidden.contiguous().clone(), memory.contiguous().clone()
     # Without a mask or another type, the hidden state is its own operand.
-    operand = finals["hidden"] if mask is None else hidden * mask
-    states = {**finals, "operand": _as_type(operand, kind.dtype if FAST_PAIRS else FLOAT), "mask": mask}
-    sweep([{**tensors, **states, **own} for own in parameters], layout, workers, apart)  # type: ignore[dict-item]
-    return [tensors.pop("output"), *finals.values()], tensors
+    operand = as_type(hidden if mask is None else hidden * mask, kind.dtype if FAST_PAIRS else FLOAT)
+    states = {"hidden": hidden, "memory": memory, "operand": operand}
+    if mask is not None:
+        states["mask"] = mask
+    sweep([tensors | states | own for own in parameters], layout, workers, apart)
+    return [tensors.pop("output"), hidden, memory], tensors
 
 
 def backward(
