@@ -98,13 +98,19 @@ def _triton_obstacle(device: torch.device) -> str | None:
     return None
 
 
+def is_transformed() -> bool:
+    """Whether torch follows the operations, to trace, compile or transform them. It cannot see into a kernel."""
+    if torch.compiler.is_compiling() or torch._C._is_tracing():
+        return True
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
 def engine_obstacle(name: str, tensor: Tensor) -> str | None:
     """Why the engine cannot serve such tensors, or None if it can."""
     dtype = compute_dtype(tensor)
     if dtype not in (torch.float32, torch.bfloat16) and (name, dtype) != ("triton", torch.float16):
         return f"it does not compute in {dtype}"
-    transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    if transformed or torch.compiler.is_compiling() or torch._C._is_tracing():
+    if is_transformed():
         return "it cannot be traced or transformed"
     if name == "triton":
         return _triton_obstacle(tensor.device)

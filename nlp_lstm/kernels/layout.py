@@ -4,6 +4,7 @@ from array import array
 from functools import cached_property
 from itertools import accumulate
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
@@ -44,9 +45,17 @@ class Layout:
     @property
     def address(self) -> int:
         """Of `offsets`, for a kernel on the CPU."""
+        return self._starts().buffer_info()[0]
+
+    def _starts(self) -> "array[int]":
         if self._host_offsets is None:
             self._host_offsets = array("q", accumulate(self.sizes, initial=0))
-        return self._host_offsets.buffer_info()[0]
+        return self._host_offsets
+
+    def _on_device(self, values: np.ndarray) -> Tensor:
+        """Such tables are made on the host, where NumPy's calls cost less than torch's."""
+        table = torch.from_numpy(values)
+        return table if self.device.type == "cpu" else table.to(self.device, non_blocking=True)
 
     @cached_property
     def offsets(self) -> Tensor:
@@ -60,19 +69,22 @@ class Layout:
         return offsets.to(self.device, non_blocking=True)
 
     @cached_property
+    def lengths(self) -> Tensor:
+        """[B], on the device."""
+        return self._on_device(self.steps - np.searchsorted(self.sizes[::-1], np.arange(self.rows), "right"))
+
+    @cached_property
     def step_of_token(self) -> Tensor:
         """[N], on the device."""
-        return torch.repeat_interleave(self.offsets.diff(), output_size=self.tokens)
+        return self._on_device(np.arange(self.steps).repeat(self.sizes))
 
     @cached_property
     def row_of_token(self) -> Tensor:
         """[N], on the device: the sequence that each packed row belongs to."""
-        steps = self.step_of_token
-        return torch.arange(len(steps), device=self.device) - self.offsets.index_select(0, steps)
+        return self._on_device(np.arange(self.tokens) - np.asarray(self._starts())[:-1].repeat(self.sizes))
 
     @cached_property
     def earlier_token(self) -> Tensor:
         """[N - B], on the device: for each packed row after the first step, the one before it in its sequence."""
-        sizes, count = self.offsets.diff(), self.tokens
-        gaps = sizes[:-1].repeat_interleave(sizes[1:], output_size=count - self.rows)
-        return torch.arange(self.rows, count, device=self.device) - gaps
+        sizes = np.array(self.sizes)
+        return self._on_device(np.arange(self.rows, self.tokens) - sizes[:-1].repeat(sizes[1:]))

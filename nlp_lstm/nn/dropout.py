@@ -1,17 +1,15 @@
 """Dropout for sequences."""
 
-import math
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from nlp_lstm.kernels.engine import as_type, is_transformed
 from nlp_lstm.kernels.layout import Layout
 
 Sequences = TypeVar("Sequences", Tensor, PackedSequence)
-# The CPU's generator is slow and serial, so a large mask cuts each of its numbers into four.
-_FEWEST_SHARED_DRAWS = 4096
 
 
 def check_probability(name: str, value: float) -> float:
@@ -26,13 +24,14 @@ def dropout_mask(
     """Zeros, and the factor that keeps the expectation."""
     if probability == 1:
         return torch.zeros(shape, dtype=dtype, device=device)
-    count = math.prod(shape)
-    if device.type == "cpu" and count >= _FEWEST_SHARED_DRAWS:
-        draws = torch.randint(-(2**63), 2**63 - 1, (-(-count // 4),), device=device).view(torch.int16)
-        kept = draws[:count].view(shape).float().ge_(int(probability * 2**16) - 2**15)
-    else:
-        kept = torch.rand(shape, dtype=torch.float32, device=device).ge_(probability)
-    return kept.to(dtype).div_(1 - probability)
+    if device.type == "cpu" and not is_transformed():
+        from nlp_lstm.kernels.cpu.masks import draw_mask  # It imports llvmlite, which a GPU can do without.
+
+        mask = draw_mask(shape, probability)
+        return mask.sign().double() / (1 - probability) if dtype == torch.float64 else as_type(mask, dtype)
+    return (
+        torch.rand(shape, dtype=torch.float32, device=device).ge_(probability).to(dtype).div_(1 - probability)
+    )
 
 
 def dropped(values: Tensor, probability: float) -> Tensor:
@@ -47,6 +46,13 @@ def drop_rows(rows: Tensor, layout: Layout, probability: float, locked: bool) ->
     if layout.batch_sizes is None:
         return (rows.unflatten(0, (layout.steps, layout.rows)) * mask).flatten(0, 1)
     return rows * mask.index_select(0, layout.row_of_token)
+
+
+class Dropout(nn.Dropout):
+    """`torch.nn.Dropout` with our masks, which a CPU draws many times faster."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return dropped(input, self.p) if self.training and self.p and input.is_cpu else super().forward(input)
 
 
 class SequenceDropout(nn.Module):

@@ -5,7 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
+from nlp_lstm.kernels.engine import usable_engine
 from nlp_lstm.kernels.layout import Layout
+from nlp_lstm.kernels.max_pooling import largest_rows
 
 POOLINGS = ("last", "mean", "max", "attention")
 ATTENTIONS = ("additive", "dot", "general")
@@ -36,26 +38,32 @@ class Pooling(nn.Module):
 
     def forward(self, sequences: PackedSequence) -> Tensor:
         rows, layout = sequences.data, Layout.of(sequences)
-        rows = rows.to(torch.promote_types(rows.dtype, torch.float32))  # Long sums need the precision.
-        if self.kind == "last":
-            pooled = self._last(rows, layout)
-        elif self.kind == "attention":
-            pooled = sum_rows(rows * self.weights(rows, layout)[:, None], layout)
-        elif self.kind == "mean":
-            pooled = sum_rows(rows, layout) / sequence_lengths(layout)[:, None]
-        elif not rows.requires_grad:
-            # Several times faster than the bag below, but its backward pass is far slower.
-            owner = layout.row_of_token[:, None].expand_as(rows)
-            pooled = rows[: layout.rows].scatter_reduce(0, owner, rows, "amax")
+        engine = (
+            usable_engine(rows)
+            if self.kind == "max" and rows.is_cpu and rows.dtype != torch.float16
+            else None
+        )
+        if engine is not None:
+            pooled = largest_rows(engine, rows, layout)
         else:
-            lengths = sequence_lengths(layout)
-            by_sequence = layout.row_of_token.argsort(stable=True)
-            pooled = functional.embedding_bag(by_sequence, rows, lengths.cumsum(0) - lengths, mode="max")
+            # Long sums need the precision.
+            pooled = self._pool(rows.to(torch.promote_types(rows.dtype, torch.float32)), layout)
         order = sequences.unsorted_indices
         return pooled if order is None else pooled.index_select(0, order)
 
+    def _pool(self, rows: Tensor, layout: Layout) -> Tensor:
+        if self.kind == "last":
+            return self._last(rows, layout)
+        if self.kind == "attention":
+            return sum_rows(rows * self.weights(rows, layout)[:, None], layout)
+        lengths = layout.lengths
+        if self.kind == "mean":
+            return sum_rows(rows, layout) / lengths[:, None]
+        by_sequence = layout.row_of_token.argsort(stable=True)
+        return functional.embedding_bag(by_sequence, rows, lengths.cumsum(0) - lengths, mode="max")
+
     def _last(self, rows: Tensor, layout: Layout) -> Tensor:
-        ends = layout.offsets[sequence_lengths(layout) - 1] + torch.arange(layout.rows, device=rows.device)
+        ends = layout.offsets[layout.lengths - 1] + torch.arange(layout.rows, device=rows.device)
         last = rows.index_select(0, ends)
         if not self.bidirectional:
             return last
@@ -83,8 +91,3 @@ class Pooling(nn.Module):
 def sum_rows(rows: Tensor, layout: Layout) -> Tensor:
     """[B, ...]: the sum of each sequence's packed rows [N, ...]."""
     return rows.new_zeros(layout.rows, *rows.shape[1:]).index_add(0, layout.row_of_token, rows)
-
-
-def sequence_lengths(layout: Layout) -> Tensor:
-    """[B], on the device."""
-    return sum_rows(torch.ones_like(layout.row_of_token), layout)

@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.data.labelled_texts import LabelledTexts
 from nlp_lstm.kernels.layout import Layout
-from nlp_lstm.nn.pooling import sequence_lengths, sum_rows
+from nlp_lstm.nn.pooling import sum_rows
 
 # Imagined occurrences in each class, which draw a rare word's evidence towards none.
 _SMOOTHING = 2.0
@@ -67,7 +67,7 @@ class ClassEvidence(nn.Module):
             counts.scatter_add_(2, own, counts.new_full(own.shape, -1.0)).clamp_(min=0)
         ratios = self.log_ratios(counts)
         # Neighbouring words repeat each other, so a plain sum would be far too sure of a long text.
-        votes = sum_rows(ratios.flatten(1), layout) * sequence_lengths(layout)[:, None].rsqrt()
+        votes = sum_rows(ratios.flatten(1), layout) * layout.lengths[:, None].rsqrt()
         votes = (votes.unflatten(1, (2, -1)) * self.gains[:, None]).sum(1)
         return self.projection(ratios.flatten(1)), votes
 

@@ -15,6 +15,7 @@ from nlp_lstm.checks import check_choice, check_number
 from nlp_lstm.data.batch import Batch
 from nlp_lstm.data.labels import Labels
 from nlp_lstm.errors import UserError
+from nlp_lstm.nn.dropout import Dropout
 from nlp_lstm.nn.pooling import ATTENTIONS, POOLINGS, Pooling
 from nlp_lstm.nn.self_attention import SelfAttention
 from nlp_lstm.tasks.base import Record, State, Step, Task
@@ -59,7 +60,7 @@ class PooledClassifier(Task):
             else nn.Identity()
         )
         self.pooling = Pooling(settings.pooling, width, settings.bidirectional, settings.attention)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.output = nn.Linear(width, len(labels))
         self.register_buffer("class_weights", torch.ones(len(labels)), persistent=False)
 

@@ -1,4 +1,7 @@
-"""The optimizers. Both are fused, so a step can rescale or skip its gradients without reading them back."""
+"""The optimizers, as torch's and as equations for a CPU kernel.
+
+torch's are fused, so a step can rescale or skip its gradients without reading them back.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -10,6 +13,7 @@ from torch import Tensor, nn
 
 from nlp_lstm.checks import check_flag, check_number, check_positive
 from nlp_lstm.errors import UserError
+from nlp_lstm.kernels.symbols import Symbol
 
 
 @dataclass(frozen=True)
@@ -28,19 +32,31 @@ class OptimizerSettings(ABC):
         State made on first use could not be restored in place, and is garbage after a skipped first step.
         """
 
+    @abstractmethod
+    def numbers(self, step: int) -> list[float]:
+        """What `equations` needs at this step, of which the first is 1."""
+
+    @abstractmethod
+    def equations(
+        self,
+        weight: Symbol,
+        gradient: Symbol,
+        state: list[Symbol],
+        rate: Symbol,
+        decay: Symbol,
+        numbers: list[Symbol],
+    ) -> list[Symbol]:
+        """The new weight, and the new `state`: that of `build`, without the step."""
+
+    def decay_of(self, parameter: Tensor) -> float:
+        """Matrices decay. Vectors, which are biases and the gains of norms, do not."""
+        return self.weight_decay if parameter.ndim > 1 else 0.0
+
     def _groups(self, parameters: dict[str, nn.Parameter]) -> list[dict[str, Any]]:
-        groups: dict[bool, list[nn.Parameter]] = {}
+        groups: dict[float, list[nn.Parameter]] = {}
         for parameter in parameters.values():
-            groups.setdefault(_decays(parameter), []).append(parameter)
-        return [
-            {"params": members, "weight_decay": self.weight_decay if decayed else 0.0}
-            for decayed, members in groups.items()
-        ]
-
-
-def _decays(parameter: Tensor) -> bool:
-    """Matrices decay. Vectors, which are biases and the gains of norms, do not."""
-    return parameter.ndim > 1
+            groups.setdefault(self.decay_of(parameter), []).append(parameter)
+        return [{"params": members, "weight_decay": decay} for decay, members in groups.items()]
 
 
 @dataclass(frozen=True)
@@ -69,6 +85,25 @@ class AdamW(OptimizerSettings):
             }
         return optimizer
 
+    def numbers(self, step: int) -> list[float]:
+        first, second = self.betas
+        return [1 - first, 1 - second, 1 / (1 - first**step), (1 - second**step) ** -0.5, self.eps]
+
+    def equations(
+        self,
+        weight: Symbol,
+        gradient: Symbol,
+        state: list[Symbol],
+        rate: Symbol,
+        decay: Symbol,
+        numbers: list[Symbol],
+    ) -> list[Symbol]:
+        (mean, square), (mean_share, square_share, mean_correction, root_correction, eps) = state, numbers
+        mean = mean + (gradient - mean) * mean_share
+        square = square * (1 - square_share) + gradient * square_share * gradient
+        change = mean * (rate * mean_correction) / (square.sqrt() * root_correction + eps)
+        return [weight - weight * (rate * decay) - change, mean, square]
+
 
 @dataclass(frozen=True)
 class SGD(OptimizerSettings):
@@ -90,3 +125,21 @@ class SGD(OptimizerSettings):
             for parameter in parameters.values():
                 optimizer.state[parameter] = {"momentum_buffer": torch.zeros_like(parameter)}
         return optimizer
+
+    def numbers(self, step: int) -> list[float]:
+        return [self.momentum]
+
+    def equations(
+        self,
+        weight: Symbol,
+        gradient: Symbol,
+        state: list[Symbol],
+        rate: Symbol,
+        decay: Symbol,
+        numbers: list[Symbol],
+    ) -> list[Symbol]:
+        gradient = gradient + weight * decay
+        if not state:
+            return [weight - rate * gradient]
+        velocity = state[0] * numbers[0] + gradient
+        return [weight - rate * (gradient + velocity * numbers[0] if self.nesterov else velocity), velocity]

@@ -10,6 +10,7 @@ from nlp_lstm.data.batch import Batch
 from nlp_lstm.tasks.base import State, Task
 from nlp_lstm.training.optimizers import OptimizerSettings
 from nlp_lstm.training.reduction import Reduction
+from nlp_lstm.training.updates import CpuUpdates, Updates
 
 # fp16 gradients are scaled up so that they do not underflow. These are the rules of `torch.amp.GradScaler`.
 _FIRST_LOSS_SCALE = 2.0**16
@@ -61,6 +62,12 @@ class TrainingStep:
         self.steps_at_scale = self._scalar(0.0)
         self.totals = torch.zeros(len(fields(StepTotals)), device=self.device)
         self.optimizer = optimizer.build(self.parameters, self.lr)
+        parameters = list(self.parameters.values())
+        self._updates = (
+            CpuUpdates(parameters, self.optimizer, optimizer, task)
+            if all(p.is_cpu and p.dtype == torch.float32 and p.is_contiguous() for p in parameters)
+            else Updates(parameters, self.optimizer)
+        )
         self._one = self._scalar(1.0)
         if distributed:
             size = sum(p.numel() for p in self.parameters.values()) + 2  # With the loss and the count.
@@ -72,9 +79,12 @@ class TrainingStep:
         `count` replaces the sum of the batches' `global_count`, which a captured graph would freeze.
         """
         terms = max(1, sum(batch.global_count for batch in batches)) if count is None else count
-        weight = self.loss_scale / terms
-        for parameter in self.parameters.values():
-            parameter.grad = None
+        with self._updates.accumulating():
+            state, loss_and_count = self._accumulate(batches, state, self.loss_scale / terms)
+        self._update(loss_and_count)
+        return state
+
+    def _accumulate(self, batches: Sequence[Batch], state: State, weight: Tensor) -> tuple[State, Tensor]:
         sums = []
         for batch in batches:
             if not batch.tensors:
@@ -89,8 +99,7 @@ class TrainingStep:
             sums.append(torch.stack([result.totals["loss"].float(), result.totals["count"].float()]))
             # Carried on as it is, one NaN would spoil every later batch of the epoch.
             state = tuple(part.nan_to_num(0.0, 0.0, 0.0) for part in result.state)
-        self._update(sum(sums[1:], sums[0]))
-        return state
+        return state, sum(sums[1:], sums[0])
 
     def named_totals(self) -> dict[str, Tensor]:
         """Views of the running totals."""
@@ -104,16 +113,13 @@ class TrainingStep:
 
     @torch.no_grad()
     def _update(self, loss_and_count: Tensor) -> None:
-        parameters = self.parameters.values()
-        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+        gradients = self._updates.gradients()
         if self.distributed:
             *gradients, loss_and_count = self._sum_over_ranks([*gradients, loss_and_count])
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.grad = gradient
 
-        loss, count = loss_and_count
-        norm = torch.nn.utils.get_total_norm(gradients) / self.loss_scale
-        finite = (norm + loss).isfinite()
+        loss, count = loss_and_count.unbind()
+        norm = self._updates.norm(gradients) / self.loss_scale
+        finite = (norm + loss).abs() < torch.inf
         excess = (norm / self.clip_norm).clamp(min=1.0) if self.clip_norm else self._one
         if self.clip_value:
             upper = self.clip_value * self.loss_scale
@@ -121,10 +127,7 @@ class TrainingStep:
             for gradient in gradients:
                 gradient.clamp_(lower, upper)
 
-        # A fused optimizer divides by `grad_scale` as it reads a gradient, and does nothing if `found_inf`.
-        self.optimizer.grad_scale = self.loss_scale * excess  # type: ignore[attr-defined]
-        self.optimizer.found_inf = (~finite).float()  # type: ignore[attr-defined]
-        self.optimizer.step()
+        self._updates.apply(gradients, self.loss_scale * excess, finite)
 
         for name, average in self.average.items():
             average.lerp_(self.parameters[name], self.average_share)

@@ -1,8 +1,8 @@
-"""The kernel that runs a compiled row program over independent rows, and how time loops divide sequences."""
+"""The kernels that run a compiled row program over independent rows, and how time loops divide sequences."""
 
 from typing import Any
 
-from nlp_lstm.kernels.cpu.jit.compiler import call, device_function, own_turn, tuple_at
+from nlp_lstm.kernels.cpu.jit.compiler import call, device_function, integers_at, own_turn, tuple_at
 from nlp_lstm.kernels.cpu.jit.products import (
     share,
 )
@@ -19,6 +19,29 @@ def map_rows(arguments: Any) -> None:
         for row in range(first, stop):
             token, sequence = row * directions + direction, direction * rows + row
             call(function, (addresses, token, sequence, direction, total, 0, width, scratch))
+
+
+def map_pieces(arguments: Any) -> None:
+    """The rows are pieces of many tensors. After the first nine arguments come their addresses, buffer by buffer."""
+    function, buffers, by_entry, scratch_each, sizes, tensors, entries, length, scratch = tuple_at(
+        arguments, 0, 9
+    )
+    worker, workers = own_turn()
+    first, stop = share(entries, worker, workers)
+    table = scratch + WORD * worker * scratch_each
+    passed = piece = 0
+    for tensor in range(tensors):
+        size = integers_at(sizes)[tensor]
+        for start in range(0, size, length):
+            if first <= passed + start < stop:
+                for buffer in range(buffers):
+                    offset = WORD * start * (by_entry >> buffer & 1)
+                    integers_at(table)[buffer] = arguments[9 + buffer * tensors + tensor] + offset
+                call(
+                    function, (table, 0, piece, tensor, 0, 0, min(length, size - start), table + 64 * buffers)
+                )
+            piece += 1
+        passed += size
 
 
 @device_function

@@ -1,0 +1,134 @@
+"""Measuring the gradients and updating the weights: in torch's fused optimizers or, on a CPU, in our kernels."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from nlp_lstm.kernels.program import Buffer, Program, Scope, stores
+from nlp_lstm.training.optimizers import OptimizerSettings
+
+# For a table with fewer entries, a dense gradient is cheaper than a sparse one.
+_FEWEST_SPARSE_ENTRIES = 1 << 18
+
+
+class Updates:
+    """`optimizer` holds the parameters, their state and the rate."""
+
+    def __init__(self, parameters: Sequence[Tensor], optimizer: torch.optim.Optimizer) -> None:
+        self.parameters, self.optimizer = parameters, optimizer
+
+    @contextmanager
+    def accumulating(self) -> Iterator[None]:
+        """For the block that computes one step's gradients."""
+        for parameter in self.parameters:
+            parameter.grad = None
+        yield
+
+    def gradients(self) -> list[Tensor]:
+        return [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
+
+    def norm(self, gradients: Sequence[Tensor]) -> Tensor:
+        return torch.nn.utils.get_total_norm(gradients)
+
+    def apply(self, gradients: Sequence[Tensor], divisor: Tensor, finite: Tensor) -> None:
+        """Take a step on `gradients / divisor`, if they are `finite`."""
+        for parameter, gradient in zip(self.parameters, gradients, strict=True):
+            parameter.grad = gradient
+        self.optimizer.grad_scale = divisor  # type: ignore[attr-defined]
+        self.optimizer.found_inf = (~finite).float()  # type: ignore[attr-defined]
+        self.optimizer.step()
+
+
+class CpuUpdates(Updates):
+    """One launch for the norm and one for the step. torch takes several calls for each tensor, and more passes.
+
+    Large embedding tables give sparse gradients, so that no table of zeros is made at each step.
+    """
+
+    def __init__(
+        self,
+        parameters: Sequence[Tensor],
+        optimizer: torch.optim.Optimizer,
+        settings: OptimizerSettings,
+        model: nn.Module,
+    ) -> None:
+        from nlp_lstm.kernels.cpu.elementwise import (
+            Elementwise,  # It imports llvmlite, which a GPU can do without.
+        )
+
+        super().__init__(parameters, optimizer)
+        self._settings = settings
+        self._tables = [
+            module
+            for module in model.modules()
+            if isinstance(module, nn.Embedding) and module.weight.numel() >= _FEWEST_SPARSE_ENTRIES
+        ]
+        # For each parameter whose gradient came sparse: a dense one, and the rows of it that are not zero.
+        self._dense: dict[Tensor, tuple[Tensor, Tensor]] = {}
+
+        states = [optimizer.state.get(parameter, {}) for parameter in parameters]
+        self._steps = torch.zeros(len(states))
+        for state, count in zip(states, self._steps, strict=True):
+            if "step" in state:
+                state["step"] = count
+        self._state = {name: [state[name] for state in states] for name in states[0] if name != "step"}
+        self._decays = torch.tensor(
+            [settings.decay_of(parameter) for parameter in parameters], dtype=torch.float32
+        )
+        self._numbers = torch.zeros(2 + len(settings.numbers(1)))
+
+        sizes, gradient = (
+            [parameter.numel() for parameter in parameters],
+            Buffer("gradient", Scope.TOKEN).load(),
+        )
+        squares = stores("squares", Scope.SEQUENCE, [(gradient * gradient).row_sum()], is_scalar=True)
+        self._sum_squares = Elementwise(Program(squares), sizes)
+        self._squares = torch.zeros(self._sum_squares.pieces)
+        self._step = Elementwise(self._step_program(), sizes)
+
+    def _step_program(self) -> Program:
+        weight, gradient, *state = (
+            Buffer(name, Scope.TOKEN).load() for name in ("weight", "gradient", *self._state)
+        )
+        factor, rate, *numbers = Buffer("numbers", Scope.TOKEN, len(self._numbers), is_scalar=True).load_all()
+        decay = Buffer("decay", Scope.SHARED, is_scalar=True).load()
+        results = self._settings.equations(weight, gradient * factor, state, rate, decay, numbers)
+        named = zip(("weight", *self._state), results, strict=True)
+        return Program([store for name, value in named for store in stores(name, Scope.TOKEN, [value])])
+
+    @contextmanager
+    def accumulating(self) -> Iterator[None]:
+        for table in self._tables:
+            table.sparse = True
+        try:
+            with super().accumulating():
+                yield
+        finally:
+            for table in self._tables:
+                table.sparse = False
+
+    def gradients(self) -> list[Tensor]:
+        pairs = zip(self.parameters, super().gradients(), strict=True)
+        return [self._densified(p, grad) if grad.is_sparse else grad.contiguous() for p, grad in pairs]
+
+    def _densified(self, parameter: Tensor, sparse: Tensor) -> Tensor:
+        rows = sparse._indices()[0]
+        dense, used = self._dense.get(parameter) or (torch.zeros_like(parameter), rows)
+        self._dense[parameter] = dense, rows.clone()
+        return dense.index_fill_(0, used, 0).index_add_(0, rows, sparse._values())
+
+    def norm(self, gradients: Sequence[Tensor]) -> Tensor:
+        self._sum_squares({"gradient": gradients}, {"squares": self._squares})
+        return torch.tensor(self._squares.numpy().sum(dtype=float) ** 0.5, dtype=torch.float32)
+
+    def apply(self, gradients: Sequence[Tensor], divisor: Tensor, finite: Tensor) -> None:
+        if not finite:
+            return
+        steps, rate = self._steps.numpy(), self.optimizer.param_groups[0]["lr"]
+        steps += 1
+        self._numbers.numpy()[:] = [1 / float(divisor), float(rate), *self._settings.numbers(int(steps[0]))]
+        lists = {"weight": self.parameters, "gradient": gradients, **self._state}
+        self._step(lists, {"numbers": self._numbers, "decay": self._decays})
+        torch.autograd.graph.increment_version(self.parameters)
