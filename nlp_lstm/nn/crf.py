@@ -3,16 +3,16 @@
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn.utils.rnn import PackedSequence
 
+from nlp_lstm.kernels.engine import engine_obstacle
 from nlp_lstm.kernels.layout import Layout
 
-# Of the sequences that the search advances at once, so that they stay in the cache.
-_MOST_PAIR_SCORES = 1 << 17
+# With more tags, torch's products over a whole batch beat the kernel's, which takes one sequence at a time.
+_MOST_KERNEL_TAGS = 200
 
 
 class CRF(nn.Module):
@@ -38,23 +38,42 @@ class CRF(nn.Module):
 
     def loss(self, scores: PackedSequence, tags: Tensor) -> Tensor:
         """The negative log-likelihood of `tags` [N] under `scores` [N, K], summed over the sequences."""
-        layout = Layout.of(scores)
-        earlier = layout.earlier_token
-        tokens, pairs = self._potentials(scores.data, earlier)
-        given = tokens.gather(1, tags[:, None]).sum() + pairs[tags[earlier], tags[layout.rows :]].sum()
-        loss = _LogPartition.apply(tokens, pairs, layout.sizes, earlier) - given
-        return loss.to(torch.promote_types(scores.data.dtype, torch.float32))
+        layout, rows = self._checked_layout(scores), scores.data
+        if tags.shape != rows.shape[:1] or tags.is_floating_point() or tags.device != rows.device:
+            raise ValueError(f"tags must be {len(rows)} integers on the device of the scores")
+        if rows.shape[1] <= _MOST_KERNEL_TAGS and not engine_obstacle("numba", rows.device, torch.float32):
+            from nlp_lstm.kernels import crf  # Numba is slow to import.
+
+            least, most = tags.aminmax()
+            if int(least) < 0 or int(most) >= rows.shape[1]:
+                raise ValueError(f"tags must be from 0 to {rows.shape[1] - 1}")
+            loss = crf.loss(rows.double(), self.table().cpu(), tags, scores.batch_sizes)
+        else:
+            earlier = layout.earlier_token
+            tokens, pairs = self._potentials(rows, earlier)
+            given = tokens.gather(1, tags[:, None]).sum() + pairs[tags[earlier], tags[layout.rows :]].sum()
+            loss = _LogPartition.apply(tokens, pairs, layout.sizes, earlier) - given
+        return loss.to(torch.promote_types(rows.dtype, torch.float32))
 
     @torch.no_grad()
     def decode(self, scores: PackedSequence) -> Tensor:
         """[N]: the tags of each sequence's best path. The search runs on the CPU, so it waits for a GPU."""
-        layout = Layout.of(scores.cpu())
-        tokens, pairs = self._potentials(scores.data.cpu(), layout.earlier_token)
-        return torch.from_numpy(_viterbi(tokens.numpy(), pairs.numpy(), layout.sizes)).to(scores.data.device)
+        from nlp_lstm.kernels import crf
+
+        self._checked_layout(scores)
+        rows = scores.data
+        return crf.best_paths(rows.cpu().double(), self.table().cpu(), scores.batch_sizes).to(rows.device)
+
+    def _checked_layout(self, scores: PackedSequence) -> Layout:
+        """The kernels take shapes on trust."""
+        count = len(self.allowed) - 1
+        if not count or scores.data.shape[1:] != (count,):
+            raise ValueError(f"scores must have the shape [N, {count}], not {list(scores.data.shape)}")
+        return Layout.of(scores)
 
     def table(self) -> Tensor:
         """`transitions` in float64, with minus infinity for the pairs that are not allowed."""
-        return self.transitions.masked_fill(~self.allowed, -torch.inf).double()
+        return self.transitions.where(self.allowed, -torch.inf).double()
 
     def _potentials(self, scores: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
         """Token scores [N, K] that include those of starting and ending, and pair scores [K, K].
@@ -107,20 +126,3 @@ class _LogPartition(torch.autograd.Function):
             before[: len(now)].mul_(torch.div(now, ratio, out=ratio) @ backwards)
         pairs = weights * (filtered[earlier].T @ ratios[ctx.sizes[0] :])
         return grad * marginals, grad * pairs, None, None
-
-
-def _viterbi(tokens: np.ndarray, pairs: np.ndarray, sizes: list[int]) -> np.ndarray:
-    """In NumPy, whose calls cost less than torch's on arrays this small. It overwrites `tokens`."""
-    bounds = np.cumsum(sizes[:-1], dtype=np.int64)
-    best = np.split(tokens, bounds)  # For each step, the score of the best path to each tag.
-    size = max(1, _MOST_PAIR_SCORES // pairs.size)
-    for before, now in pairwise(best):
-        for first in range(0, len(now), size):
-            rows = slice(first, min(first + size, len(now)))
-            now[rows] += (before[rows, :, None] + pairs).max(1)
-    tags = tokens.argmax(1)  # Already right for the last token of each sequence.
-    for (_, now), (scores, before) in pairwise(
-        reversed(list(zip(best, np.split(tags, bounds), strict=True)))
-    ):
-        before[: len(now)] = (scores[: len(now)] + pairs.T[now]).argmax(1)
-    return tags
