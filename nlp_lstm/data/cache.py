@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from nlp_lstm.data.staging import staged_folder
@@ -32,7 +31,7 @@ def cached_folder(kind: str, key: object, build: Callable[[Path], None]) -> Path
         return folder
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with _acquire(FileLock(folder.with_suffix(".lock")), folder):
+        with _acquire(folder):
             if not folder.is_dir():
                 with staged_folder(folder) as staging:
                     build(staging)
@@ -52,7 +51,10 @@ def reading_cached(folder: Path) -> Iterator[None]:
         raise UserError(f"The cached data in {folder} is damaged. Delete that folder: {error}") from error
 
 
-def _acquire(lock: FileLock, folder: Path) -> AbstractContextManager[object]:
+def _acquire(folder: Path) -> AbstractContextManager[object]:
+    from filelock import FileLock, Timeout  # Slow to import, and using a model never needs it.
+
+    lock = FileLock(folder.with_suffix(".lock"))
     try:
         return lock.acquire(timeout=_SECONDS_OF_SILENT_WAITING)
     except Timeout:
