@@ -6,9 +6,9 @@ from typing import Any
 
 import numba
 
-from nlp_lstm.kernels.addresses import doubles
 from nlp_lstm.kernels.cpu.routines import integers_at
 from nlp_lstm.kernels.cpu.team import device_function, worker_count, worker_number
+from nlp_lstm.kernels.sequence_loops import doubles, extent
 
 # A smaller sum of weights may have lost terms to underflow, so it is taken again from their logarithms.
 _LEAST_SAFE_SUM = 1e-200
@@ -35,7 +35,7 @@ def losses(arguments: Any) -> None:
     pairs = _weigh(table, work[0, steps:], work[1, steps:])
     pair_sums[:] = 0.0
     for first in range(worker, sizes[0], workers):
-        length, last = _extent(sizes, steps, first)
+        length, last = extent(sizes, steps, first)
         log_partition = _sum_paths(scores, pairs, sizes, first, length, trellis)
         if d_scores_at:
             _marginals(pairs, sizes, last, length, trellis, d_scores, d_table, pair_sums)
@@ -62,7 +62,7 @@ def best_paths(arguments: Any) -> None:
     scores, table = doubles(scores_at, (tokens, count)), doubles(table_at, (count + 1, count + 1))
     best = doubles(work_at, (worker_count(), steps, count))[worker_number()]
     for first in range(worker_number(), sizes[0], worker_count()):
-        length, token = _extent(sizes, steps, first)[0], first
+        length, token = extent(sizes, steps, first)[0], first
         for tag in range(count):
             best[0, tag] = scores[token, tag] + table[count, tag]
         for step in range(1, length):
@@ -79,15 +79,6 @@ def best_paths(arguments: Any) -> None:
         for step in range(length - 1, -1, -1):
             tags[token] = after = _best_before(best[step], table, after)[0]
             token -= sizes[max(step - 1, 0)]
-
-
-@device_function
-def _extent(sizes: Any, steps: int, first: int) -> tuple[int, int]:
-    """The length and the last packed row of the sequence whose first is `first`."""
-    length, last = 1, first
-    while length < steps and first < sizes[length]:
-        length, last = length + 1, last + sizes[length - 1]
-    return length, last
 
 
 @device_function

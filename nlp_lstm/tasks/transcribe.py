@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.checks import check_flag
@@ -19,7 +18,8 @@ from nlp_lstm.data.pairs import decode_sentence, token_texts
 from nlp_lstm.data.ragged import unpack
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.data.transcripts import Transcripts, plain_transcript
-from nlp_lstm.kernels.layout import Layout
+from nlp_lstm.kernels.ctc import ctc_loss
+from nlp_lstm.kernels.linear import linear
 from nlp_lstm.nn import SequenceDropout
 from nlp_lstm.tasks.base import Record, State, Step
 from nlp_lstm.tasks.error_rates import character_edits, error_counts, error_rates
@@ -57,33 +57,19 @@ class Transcriber(ReadsFrames):
     def forward(self, steps: Tensor, batch_sizes: Tensor) -> PackedSequence:
         """Log-probabilities [N, V] in fp32, for packed steps [N, stack, features]."""
         features = self.dropout(self.encoder(PackedSequence(steps, batch_sizes)))
-        return PackedSequence(self.output(features.data).float().log_softmax(1), batch_sizes)
+        logits = linear(features.data, self.output.weight, self.output.bias)
+        return PackedSequence(logits.float().log_softmax(1), batch_sizes)
 
     def step(self, batch: Batch, state: State) -> Step:
         scores = self(batch.tensors["steps"], batch.host["batch_sizes"])
-        loss = self._loss(scores, batch)
+        loss = ctc_loss(
+            scores, batch.tensors["targets"], batch.host["target_lengths"], self.tokenizer.line_end
+        )
         totals = {"loss": loss.detach(), "count": loss.new_full((), int(batch.host["counts"].sum()))}
         if not self.training:
             totals["too_long"] = batch.host["too_long"].sum()
             totals |= error_counts([record["text"] for record in self._decode(scores)], batch.texts)
         return Step(loss, totals)
-
-    def _loss(self, scores: PackedSequence, batch: Batch) -> Tensor:
-        """A transcript that is too long for its steps adds nothing."""
-        layout, rows = Layout.of(scores), scores.data
-        padded = rows.new_zeros(layout.steps, layout.rows, rows.shape[1])
-        padded = padded.index_put((layout.step_of_token, layout.row_of_token), rows)
-        # On a GPU this loss has no deterministic gradient, so `trainer.deterministic` would refuse it.
-        device = "cpu" if torch.are_deterministic_algorithms_enabled() else rows.device
-        return functional.ctc_loss(
-            padded.to(device),
-            batch.tensors["targets"].to(device),
-            batch.host["lengths"],
-            batch.host["target_lengths"],
-            blank=self.tokenizer.line_end,
-            reduction="sum",
-            zero_infinity=True,
-        ).to(rows.device)
 
     def _decode(self, scores: PackedSequence) -> Iterator[Record]:
         """Greedily: each step's likeliest token, with runs merged and blanks dropped."""

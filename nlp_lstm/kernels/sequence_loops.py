@@ -1,4 +1,4 @@
-"""Arrays of float64 at an address, for the kernels of the losses over paths."""
+"""What the kernels that follow one sequence through packed rows share."""
 
 from typing import Any
 
@@ -20,3 +20,12 @@ def _doubles_at(_: Any, address: Any) -> Any:
 @device_function
 def doubles(address: int, shape: Any) -> Any:
     return numba.carray(_doubles_at(address), shape)
+
+
+@device_function
+def extent(sizes: Any, steps: int, first: int) -> tuple[int, int]:
+    """The length and the last packed row of the sequence whose first is `first`."""
+    length, last = 1, first
+    while length < steps and first < sizes[length]:
+        length, last = length + 1, last + sizes[length - 1]
+    return length, last
