@@ -1,5 +1,6 @@
 """The translator, from its data to its predictions."""
 
+import itertools
 import json
 import logging
 import random
@@ -121,6 +122,26 @@ def test_counts_add_up_to_the_corpus_scores():
         "chrf": sacrebleu.corpus_chrf(outputs, [references]).score,
         "exact_match": 0.2,
     }
+
+
+def test_the_counts_are_the_librarys_for_any_texts():
+    draw, pieces = random.Random(0), [*"aab  .,-1\u00e9\u00a0\0\U0001f600", "the ", "the ", "&amp;"]
+    for pairs, most in itertools.product([1, 2, 20], [0, 3, 8, 40]):
+        outputs, references = (
+            ["".join(draw.choices(pieces, k=draw.randint(0, most))) for _ in range(pairs)] for _ in range(2)
+        )
+        outputs[-1] += references[-1]
+        counts = overlap_counts(outputs, references)
+        for name, metric in (("bleu", sacrebleu.BLEU()), ("chrf", sacrebleu.CHRF())):
+            expected = torch.tensor(metric._extract_corpus_statistics(outputs, [references])).sum(0)
+            assert torch.equal(counts[name], expected)
+
+
+def test_changed_weights_reach_the_next_prediction(run):
+    task = nlp_lstm.load(run / "model").task
+    assert next(task.predict(["3 May 2001"], 1))["text"]
+    task.network.output_bias.data[task.tokenizers.target.line_end] = 1e4
+    assert not next(task.predict(["3 May 2001"], 1))["text"]
 
 
 def test_ranks_sum_to_the_metrics_of_one(run, model, files, test_files):
