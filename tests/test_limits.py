@@ -15,6 +15,7 @@ import nlp_lstm
 from nlp_lstm import limits, model_folder
 from nlp_lstm.cli.overrides import compose
 from nlp_lstm.decoding import beam
+from nlp_lstm.decoding.step import carrying_state
 from nlp_lstm.errors import UserError
 from nlp_lstm.nn import crf
 
@@ -202,7 +203,7 @@ def test_a_language_model_limits_a_line_to_score_and_the_text_to_generate(build,
         model.generate(max_tokens=10**9)
 
 
-def test_a_wide_beam_finds_the_same_by_either_way_and_in_any_groups(monkeypatch):
+def test_a_wide_beam_finds_the_same_in_any_groups(monkeypatch):
     torch.manual_seed(0)
     table, widths = torch.randn(101, 30), []
 
@@ -211,9 +212,9 @@ def test_a_wide_beam_finds_the_same_by_either_way_and_in_any_groups(monkeypatch)
         history = (7 * state[0] + tokens + 1) % len(table)
         return table[history], (history,)
 
-    arguments = step, (torch.arange(5),), 0, [3, 5, 4, 6, 2], beam.Search(12, n_best=12, no_repeat_ngram=2)
+    start = carrying_state(step, (torch.arange(5),))
+    arguments = start, 0, [3, 5, 4, 6, 2], beam.Search(12, n_best=12, no_repeat_ngram=2)
     expected = beam.beam_search(*arguments)
-    monkeypatch.setattr(beam, "_NARROW_BEAM", 4)
     monkeypatch.setattr(beam, "_MOST_HYPOTHESES", 24)
     widths.clear()
     assert beam.beam_search(*arguments) == expected

@@ -5,20 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import torch
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from nlp_lstm.checks import check_integer, check_number
-from nlp_lstm.decoding.sampling import Chooser
-from nlp_lstm.decoding.step import DecoderState, StepFunction
+from nlp_lstm.decoding.sampling import Picker
+from nlp_lstm.decoding.step import Start, StepFunction
 from nlp_lstm.errors import UserError
-from nlp_lstm.kernels.softmax_loss import log_normalizers
+from nlp_lstm.kernels.ranking import best_of_groups
 from nlp_lstm.limits import BEAM, SENTENCE_TOKENS
 
 # Each hypothesis has a row of logits, so a wide beam takes fewer sentences at a time.
 _MOST_HYPOTHESES = 1024
-# Up to this width it pays to find each hypothesis's best tokens first. That work grows with the width's cube.
-_NARROW_BEAM = 64
 
 
 @dataclass(frozen=True)
@@ -51,61 +50,47 @@ class Hypothesis(NamedTuple):
     score: float
 
 
-def beam_search(
-    step: StepFunction, state: DecoderState, end: int, limits: Sequence[int], search: Search
-) -> list[list[Hypothesis]]:
-    """The best hypotheses, best first, for each row of `state`. `end` also starts them, and `limits` cut them.
+def beam_search(start: Start, end: int, limits: Sequence[int], search: Search) -> list[list[Hypothesis]]:
+    """The best hypotheses, best first, for each sentence. `end` also starts them, and `limits` cut them.
 
     A hypothesis that ends keeps its place in the beam, which so narrows until it is empty. So a beam of one is
     greedy, a beam that never fills is exhaustive, and no sentence depends on the others in its batch.
     """
     size, found = max(1, _MOST_HYPOTHESES // search.beam_size), []
     for first in range(0, len(limits), size):
-        rows = slice(first, first + size)
-        found += _search_together(step, tuple(part[rows] for part in state), end, limits[rows], search)
+        own = limits[first : first + size]
+        found += _search_together(start(len(own) * search.beam_size), first, end, own, search)
     return found
 
 
 def _search_together(
-    step: StepFunction, state: DecoderState, end: int, limits: Sequence[int], search: Search
+    step: StepFunction, first: int, end: int, limits: Sequence[int], search: Search
 ) -> list[list[Hypothesis]]:
-    device, count = state[0].device, len(limits)
+    """For the sentences from `first` on. It keeps its books in NumPy, whose calls cost a fraction of torch's."""
+    count, shortest, last_step = len(limits), min(limits), np.array(limits)
     found: list[list[Hypothesis]] = [[] for _ in limits]
-    room, last_step = torch.full((count,), search.beam_size), torch.tensor(limits)
-    # The live hypotheses of all sentences: whose each is, its place in that beam, its tokens and log-probability.
-    owner, place = torch.arange(count), torch.zeros(count, dtype=torch.int64)
-    history, scores = torch.full((count, 1), end), torch.zeros(count, dtype=torch.float64)
+    room = np.full(count, search.beam_size)
+    # The live hypotheses, sentence by sentence: whose each is, its log-probability and its tokens.
+    owner, scores, history = np.arange(count), np.zeros(count), np.full((count, 1), end)
+    parents = first + owner
     while len(owner):
         length = history.shape[1]
-        logits, state = step(history[:, -1].to(device), state)
-        gains, tokens = _continuations(logits.float(), history, last_step[owner] < length, end, search)
+        gains = step(history[:, -1], parents)
+        if 0 < search.no_repeat_ngram < length:
+            _forbid_repeats(gains, history[:, 1:], search.no_repeat_ngram)
+        if shortest < length:
+            at_limit = np.flatnonzero(last_step[owner] < length)
+            gains[at_limit, :end] = gains[at_limit, end + 1 :] = -math.inf
 
-        width = gains.shape[1]
-        grid = scores.new_full((count, int(place.max()) + 1, width), -math.inf)
-        grid[owner, place] = scores[:, None] + gains
-        rows = torch.zeros(grid.shape[:2], dtype=torch.int64).index_put_(
-            (owner, place), torch.arange(len(owner))
-        )
-        best, where = grid.flatten(1).topk(min(search.beam_size, grid[0].numel()))
-        kept = (torch.arange(best.shape[1]) < room[:, None]) & (best > -math.inf)
-        owner, place = kept.nonzero().unbind(1)
-        scores, where = best[owner, place], where[owner, place]
-        parents = rows[owner, where // width]
-        history = torch.cat([history[parents], tokens[parents, where % width, None]], 1)
-
-        live = history[:, -1] != end
-        if not live.all():
-            ended, penalty = ~live, length**search.length_penalty
-            for sentence, ids, score in zip(
-                *(x[ended].tolist() for x in (owner, history, scores)), strict=True
-            ):
-                found[sentence].append(Hypothesis(ids[1:-1], score / penalty))
-            room -= owner[ended].bincount(minlength=count)
-            owner, place, scores, parents, history = (
-                x[live] for x in (owner, place, scores, parents, history)
-            )
-        parents = parents.to(device)
-        state = tuple(part.index_select(0, parents) for part in state)
+        scores, parents, tokens = best_of_groups(gains, scores, owner, room)
+        owner, history = owner[parents], np.concatenate([history[parents], tokens[:, None]], 1)
+        if len(ended := (tokens == end).nonzero()[0]):
+            penalty = length**search.length_penalty
+            for row in ended.tolist():
+                found[owner[row]].append(Hypothesis(history[row, 1:-1].tolist(), scores.item(row) / penalty))
+                room[owner[row]] -= 1
+            live = tokens != end
+            owner, scores, parents, history = owner[live], scores[live], parents[live], history[live]
     # Only a model that gives NaN leaves a sentence with nothing.
     return [
         sorted(each, key=lambda one: -one.score)[: search.n_best] or [Hypothesis([], -math.inf)]
@@ -113,44 +98,20 @@ def _search_together(
     ]
 
 
-def _continuations(
-    logits: Tensor, history: Tensor, at_limit: Tensor, end: int, search: Search
-) -> tuple[Tensor, Tensor]:
-    """The log-probabilities and ids of each row's likeliest allowed tokens, on the CPU. `logits` are used up."""
-    normalizers, size = log_normalizers(logits), search.no_repeat_ngram
-    if 0 < size < history.shape[1]:
-        grams = history[:, 1:].unfold(1, size, 1)  # [R, positions, size]
-        repeats = (grams[..., :-1] == history[:, None, history.shape[1] - size + 1 :]).all(-1)
-        logits[repeats.nonzero()[:, 0], grams[..., -1][repeats]] = -math.inf
-    if at_limit.any():
-        only_end = torch.full_like(logits[0], -math.inf)
-        only_end[end] = 0
-        logits[at_limit] += only_end
-    count = min(search.beam_size, logits.shape[1])
-    if logits.is_cpu and count > _NARROW_BEAM:
-        best, tokens = (
-            logits.nan_to_num_(-math.inf, neginf=-math.inf),
-            torch.arange(logits.shape[1]).expand_as(logits),
-        )
-    elif logits.is_cpu:
-        from nlp_lstm.kernels.cpu.largest import largest  # It imports Numba, which a GPU can do without.
-
-        best, tokens = largest(logits, count)
-    else:
-        best, tokens = logits.topk(count)
-    return (best - normalizers[:, None]).cpu(), tokens.cpu()
+def _forbid_repeats(gains: Tensor, history: np.ndarray, size: int) -> None:
+    grams = sliding_window_view(history, size, 1)  # [R, positions, size]
+    repeats = (grams[..., :-1] == history[:, None, history.shape[1] - size + 1 :]).all(-1)
+    gains[repeats.nonzero()[0], grams[..., -1][repeats]] = -math.inf
 
 
-def sample_to_end(
-    step: StepFunction, state: DecoderState, end: int, limit: int, choose: Chooser
-) -> Hypothesis:
-    """One drawn hypothesis for a state of one row, scored by its mean log-probability."""
+def sample_to_end(start: Start, sentence: int, end: int, limit: int, pick: Picker) -> Hypothesis:
+    """One drawn hypothesis, scored by its mean log-probability."""
     tokens: list[int] = []
-    latest, total = torch.tensor([end], device=state[0].device), 0.0
+    step, latest, total = start(1), end, 0.0
     while True:
-        logits, state = step(latest, state)
-        latest = choose(logits) if len(tokens) < limit else torch.full_like(latest, end)
-        total += float(logits[0].float().log_softmax(0)[latest])
+        (gains,) = step(np.array([latest]), np.array([0 if tokens else sentence])).numpy(force=True)
+        latest = pick(gains) if len(tokens) < limit else end
+        total += gains.item(latest)
         if latest == end:
             return Hypothesis(tokens, total / (len(tokens) + 1))
-        tokens.append(int(latest))
+        tokens.append(latest)

@@ -8,16 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from nlp_lstm.checks import check_integer, check_number
 from nlp_lstm.errors import UserError
 
 # From fp32 logits [V] to a token.
 Picker = Callable[[np.ndarray], int]
-# From logits [B, V] to tokens [B].
-Chooser = Callable[[Tensor], Tensor]
 
 # A running sum is slow, so from many entries a block of this many is drawn first.
 _BLOCK = 256
@@ -45,12 +41,6 @@ class Sampling:
         # A generator of our own leaves the global ones alone, and draws the same for every device.
         generator = random.Random(self.seed)
         return lambda logits: _pick(logits, self, generator)
-
-    def chooser(self) -> Chooser:
-        pick = self.picker()
-        return lambda logits: torch.tensor(
-            [pick(row) for row in logits.float().numpy(force=True)], device=logits.device
-        )
 
 
 def _pick(logits: np.ndarray, sampling: Sampling, generator: random.Random) -> int:

@@ -21,6 +21,8 @@ from nlp_lstm.kernels.step_programs import Backward, backward_programs, forward_
 TOKEN, SEQUENCE = Scope.TOKEN, Scope.SEQUENCE
 # The buffers or weights of each layer, and last those of the attention.
 Parts = list[dict[str, Tensor]]
+# What the buffers of the attention's running softmax hold before it has seen a position.
+SOFTMAX_START = {"peak": -math.inf, "mass": 0.0, "context": 0.0}
 
 
 class FusedDecoder:
@@ -47,13 +49,19 @@ class FusedDecoder:
     def __call__(
         self, layout: Layout, projected: Tensor, carried: Carried, source: Source, masks: Sequence[Masks]
     ) -> tuple[Tensor, Carried]:
-        call = _Call(self, layout, len(projected), source, masks)
-        inputs = [projected, source.keys, source.values, *carried, *_flat(self.weights)]
+        call = Call(self, layout, len(projected), masks)
+        inputs = [projected, source.keys, source.values, spans(source), *carried, *_flat(self.weights)]
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
             return _Decoding.apply(call, *inputs), ()
-        *layers, attention = call.forward(projected, carried, saves=False)
+        *layers, attention = call.forward(*inputs, saves=False)
         states = (layer[name] for layer in layers for name in ("hidden", "memory"))
         return attention["attentional"], (attention["feed"], *states)
+
+
+def spans(source: Source) -> Tensor:
+    """[B, 2]: where each row's keys and values start and stop, counted over the positions of all sentences."""
+    starts = source.sentences * source.keys.shape[1]
+    return torch.stack([starts, starts + source.lengths[source.sentences]], 1)
 
 
 def _flat(parts: Parts) -> list[Tensor]:
@@ -66,16 +74,15 @@ def _passing(origin: Tensor, target: Tensor, scopes: tuple[Scope, Scope], mask: 
 
 
 @dataclass(frozen=True)
-class _Call:
+class Call:
     decoder: FusedDecoder
     layout: Layout
     tokens: int
-    source: Source
     masks: Sequence[Masks]
 
     @property
     def width(self) -> int:
-        return self.source.keys.shape[-1]
+        return self.decoder.packed[-1]["weight_own"].columns
 
     @property
     def additive(self) -> bool:
@@ -85,31 +92,47 @@ class _Call:
         shape = (self.tokens if scope is TOKEN else self.layout.rows, slots * (width or self.width))
         return self.decoder.engine.empty(shape, torch.float32, self.layout.device)
 
-    def forward(self, projected: Tensor, carried: Carried, saves: bool) -> Parts:
-        """Every buffer of the forward pass."""
+    def forward(
+        self, projected: Tensor, keys: Tensor, values: Tensor, spans: Tensor, *rest: Tensor, saves: bool
+    ) -> Parts:
+        """Every buffer of the forward pass. `rest` starts with the carried state."""
+        attended = {"keys": keys.float().contiguous(), "values": values.float().contiguous(), "spans": spans}
+        carried = [self.empty(SEQUENCE).copy_(state) for state in rest[: 1 + 2 * len(self.masks)]]
+        parts, stages = self.forward_stages(attended, carried, saves)
+        parts[0]["projected"].copy_(projected)
+        for name, value in SOFTMAX_START.items():
+            parts[-1][name].fill_(value)
+        self.decoder.engine.run_stages(stages, self.layout, self.width, backward=False)
+        return parts
+
+    def forward_stages(
+        self, attended: dict[str, Tensor], carried: Sequence[Tensor], saves: bool
+    ) -> tuple[Parts, list[Stage]]:
+        """They read "keys", "values" and "spans" in `attended`, and update `carried` in place.
+
+        Before they run, the first layer's "projected" needs the inputs, and the attention `SOFTMAX_START`.
+        """
         parts = [
             {name: weight.float().contiguous() for name, weight in part.items() if weight.dim() == 1}
             for part in self.decoder.weights
         ]
-        below = parts[-1]["feed"] = self.empty(SEQUENCE).copy_(carried[0])
+        below = parts[-1]["feed"] = carried[0]
         stages: list[Stage] = []
         for number, layer in enumerate(parts[:-1]):
             layer["projected"] = self.empty(TOKEN, len(self.decoder.step.cell.gates))
             stages += self._layer(number, layer, below, carried[1 + 2 * number : 3 + 2 * number], saves)
             below = layer["output"]
-        parts[0]["projected"].copy_(projected)
-        stages += self._attention(parts[-1], below)
-        self.decoder.engine.run_stages(stages, self.layout, self.width, backward=False)
-        return parts
+        parts[-1] |= attended
+        return parts, [*stages, *self._attention(parts[-1], below)]
 
     def _layer(
-        self, number: int, tensors: dict[str, Tensor], below: Tensor, state: Carried, saves: bool
+        self, number: int, tensors: dict[str, Tensor], below: Tensor, state: Sequence[Tensor], saves: bool
     ) -> Iterator[Stage]:
         step, packed, masks = self.decoder.step, self.decoder.packed[number], self.masks[number]
         gates = len(step.cell.gates)
         tensors |= {
-            "operand": self.empty(SEQUENCE).copy_(state[0]),
-            "memory": self.empty(SEQUENCE).copy_(state[1]),
+            "operand": state[0],
+            "memory": state[1],
             "hidden": self.empty(SEQUENCE),
             "product": self.empty(SEQUENCE, gates),
             "output": self.empty(TOKEN),
@@ -132,16 +155,12 @@ class _Call:
         yield Rows(forward_program(step, masks.recurrent is not None, saves), tensors)
 
     def _attention(self, tensors: dict[str, Tensor], output: Tensor) -> Iterator[Stage]:
-        packed, (keys, values, lengths, sentences) = self.decoder.packed[-1], self.source
-        starts = sentences * keys.shape[1]
+        packed = self.decoder.packed[-1]
         tensors |= {
-            "keys": keys.float().contiguous(),
-            "values": values.float().contiguous(),
-            "spans": torch.stack([starts, starts + lengths[sentences]], 1),
             "query": self.empty(TOKEN) if self.additive else output,
-            "peak": self.empty(TOKEN, 1, 1).fill_(-math.inf),
-            "mass": self.empty(TOKEN, 1, 1).zero_(),
-            "context": self.empty(TOKEN).zero_(),
+            "peak": self.empty(TOKEN, 1, 1),
+            "mass": self.empty(TOKEN, 1, 1),
+            "context": self.empty(TOKEN),
             "own": self.empty(TOKEN),
             "attentional": self.empty(TOKEN),
         }
@@ -151,7 +170,7 @@ class _Call:
         yield Rows(programs.attending_program(self.additive), tensors)
         yield Rows(programs.joining_program(), tensors)
 
-    def backward(self, parts: Parts, d_attentional: Tensor) -> list[Tensor]:
+    def backward(self, parts: Parts, d_attentional: Tensor) -> list[Tensor | None]:
         """The gradients of the inputs of `_Decoding`."""
         *layers, attention = parts
         packed = self.decoder.pack(backward=True)
@@ -164,7 +183,8 @@ class _Call:
             stages += self._layer_backward(number, layers[number], d_below, packed[number])
         self.decoder.engine.run_stages(stages, self.layout, self.width, backward=True)
 
-        grads = [layers[0]["d_projected"], attention["d_keys"], attention["d_values"], attention["d_feed"]]
+        grads = [layers[0]["d_projected"], attention["d_keys"], attention["d_values"], None]
+        grads.append(attention["d_feed"])
         for layer in layers:
             grads += [layer["product"] * layer.get("mask", 1), layer["d_memory"]]
         found = [self._layer_gradients(number, layer) for number, layer in enumerate(layers)]
@@ -233,12 +253,10 @@ class _Call:
 
 class _Decoding(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, call: _Call, projected: Tensor, _keys: Tensor, _values: Tensor, *rest: Tensor
-    ) -> Tensor:
-        parts = call.forward(projected, rest, saves=True)
+    def forward(ctx: Any, call: Call, *inputs: Tensor) -> Tensor:
+        parts = call.forward(*inputs, saves=True)
         ctx.call, ctx.names = call, [list(part) for part in parts]
-        ctx.save_for_backward(*_flat(parts), *rest)
+        ctx.save_for_backward(*_flat(parts), *_flat(call.decoder.weights))
         return parts[-1]["attentional"]
 
     @staticmethod

@@ -77,3 +77,11 @@ def joining_backward_program() -> Program:
     seed = _token("d_attentional") + Buffer("d_feed", SEQUENCE).load()
     found = gradients([(attentional(_token("own"), context), seed)])
     return Program(stores("d_context", TOKEN, [found[context]]))
+
+
+@cache
+def log_softmax_program() -> Program:
+    """Turns "logits" that lack their "bias" into log-probabilities."""
+    logits = _token("logits") + Buffer("bias", Scope.SHARED).load()
+    peak = logits.row_max()
+    return Program(stores("logits", TOKEN, [logits - (peak + (logits - peak).exp().row_sum().log())]))

@@ -8,40 +8,18 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from nlp_lstm.kernels.engine import Engine, compute_dtype, usable_engine
-from nlp_lstm.kernels.layout import Layout
-from nlp_lstm.kernels.stages import Product
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`rows` [N, I] @ `weight` [O, I].T + `bias` [O]."""
-    engine = _engine_for(rows)
+    engine = usable_engine(rows) if rows.is_cpu and compute_dtype(rows) == torch.float32 else None
     if engine is None:
         return functional.linear(rows, weight, bias)
+    if not torch.is_grad_enabled():
+        result = product(engine, rows, weight.T)
+        return result if bias is None else result.add_(bias)
     result = _Linear.apply(engine, rows, weight)
     return result if bias is None else result + bias
-
-
-class FixedLinear:
-    """`linear` without gradients, for many calls with a weight that does not change, which it packs once."""
-
-    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
-        self._weight, self._bias, self._engine = weight, bias, _engine_for(weight)
-        if self._engine is not None:
-            self._packed = self._engine.pack(weight.detach().T, torch.float32)
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        if self._engine is None:
-            return functional.linear(rows, self._weight, self._bias)
-        out = self._engine.empty((len(rows), len(self._weight)), torch.float32, rows.device)
-        if self._bias is not None:
-            out.copy_(self._bias)
-        stage = Product(rows.contiguous(), self._packed, out, accumulate=self._bias is not None)
-        self._engine.run_stages([stage], Layout(1, len(rows), rows.device), 0, backward=False)
-        return out
-
-
-def _engine_for(tensor: Tensor) -> Engine | None:
-    return usable_engine(tensor) if tensor.is_cpu and compute_dtype(tensor) == torch.float32 else None
 
 
 def product(engine: Engine, left: Tensor, right: Tensor) -> Tensor:

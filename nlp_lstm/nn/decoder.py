@@ -79,7 +79,7 @@ class AttentionDecoder(nn.Module):
         layout = Layout.of(inputs)
         if layout.rows != len(source.sentences):
             raise ValueError(f"there are {layout.rows} inputs for {len(source.sentences)} sources")
-        decode = self._on_backend(self.reference(), inputs.data)
+        decode = self.on_backend(inputs.data)
         projected = linear(inputs.data, self.input_weight)
         return decode(layout, projected, carried, source, self._masks(carried[0]))[0].to(inputs.data.dtype)
 
@@ -98,7 +98,7 @@ class AttentionDecoder(nn.Module):
         state. Between steps, the state's rows may be dropped, repeated and reordered.
         """
         source, first = self.read(encoded)
-        decode = self._on_backend(self.reference(), encoded.data)
+        decode = self.on_backend(encoded.data)
         masks = [Masks()] * self.recurrent.num_layers
 
         def step(projected: Tensor, state: State) -> tuple[Tensor, State]:
@@ -149,9 +149,11 @@ class AttentionDecoder(nn.Module):
             attention |= {"weight_query": self.query.weight, "score": self.score.weight[0]}
         return Decoder(self.recurrent.step, layers, attention)
 
-    def _on_backend(self, decoder: Decoder, rows: Tensor) -> Decoder | FusedDecoder:
+    def on_backend(self, rows: Tensor) -> Decoder | FusedDecoder:
+        """The time loop for activations like `rows`, with the weights of one call."""
         if self.recurrent.backend == "vendor":
             raise BackendError("backend='vendor' cannot serve this call: it has no decoder with attention")
+        decoder = self.reference()
         request = Request(decoder.step, rows, packed=True, projects=False, recurrent_dropout=True)
         backend = request.choose(self.recurrent.backend)
         return (

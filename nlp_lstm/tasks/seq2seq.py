@@ -32,6 +32,7 @@ from nlp_lstm.tasks.exhibits import Exhibit, Picture
 from nlp_lstm.tasks.saved import TOKENIZER_FILE
 from nlp_lstm.tasks.seq2seq_metrics import overlap_counts, overlap_scores, overlap_signatures
 from nlp_lstm.tasks.seq2seq_network import TranslatorNetwork, TranslatorSettings
+from nlp_lstm.tasks.seq2seq_search import Searcher
 
 _log = logging.getLogger(__name__)
 TARGET_TOKENIZER_FILE = "target_tokenizer.json"
@@ -135,7 +136,7 @@ class Translator(Task):
         totals = {"loss": loss.detach(), "count": targets.new_full((), len(targets))}
         if batch.texts:
             search = replace(self.search, beam_size=int(batch.host.get("beam_size", self.search.beam_size)))
-            found = self._translate(PackedSequence(source.data, source.batch_sizes), search)
+            found = self._translate(self._searcher(), PackedSequence(source.data, source.batch_sizes), search)
             totals |= overlap_counts([self._text(best) for best, *_ in found], batch.texts)
         return Step(loss, totals)
 
@@ -175,11 +176,12 @@ class Translator(Task):
         return read_sources(file, encoding, self._columns)
 
     def predict(self, inputs: Iterable[Any], batch_size: int) -> Iterator[Record]:
-        sampling = self._sampling
+        sampling, searcher = self._sampling, self._searcher()
         seeds = random.Random(None if sampling is None else sampling.seed)
 
         def process(sources: list[Any]) -> list[Record]:
-            return self._predict_batch(sources, sampling and replace(sampling, seed=seeds.getrandbits(63)))
+            seeded = sampling and replace(sampling, seed=seeds.getrandbits(63))
+            return self._predict_batch(searcher, sources, seeded)
 
         # Sampling takes the inputs one by one, each with a seed of its own, or all would get the same numbers.
         batch_size = batch_size if sampling is None else 1
@@ -197,11 +199,13 @@ class Translator(Task):
         """Of the sources, those with more than their line end."""
         return int(source.batch_sizes[1:2].sum())
 
-    def _predict_batch(self, sources: list[Any], sampling: Sampling | None) -> list[Record]:
+    def _predict_batch(
+        self, searcher: Searcher, sources: list[Any], sampling: Sampling | None
+    ) -> list[Record]:
         tokens, batch_sizes = Ragged.of(sources).pack(np.arange(len(sources)))
         with self.evaluating():
             found = self._translate(
-                PackedSequence(tokens.to(self.device), batch_sizes), self.search, sampling
+                searcher, PackedSequence(tokens.to(self.device), batch_sizes), self.search, sampling
             )
             records: list[Record] = []
             for hypotheses in found:
@@ -211,15 +215,18 @@ class Translator(Task):
                 self._add_attention(records, sources, [best.tokens for best, *_ in found])
         return records
 
-    def _translate(
-        self, source: PackedSequence, search: Search, sampling: Sampling | None = None
-    ) -> list[list[Hypothesis]]:
+    def _searcher(self) -> Searcher:
         target = self.tokenizers.target
-        limits = target.line_end, [] if target.unknown is None else [target.unknown], self.length_ratio
+        banned = [] if target.unknown is None else [target.unknown]
+        return Searcher(self.network, target.line_end, banned, self.length_ratio)
+
+    def _translate(
+        self, searcher: Searcher, source: PackedSequence, search: Search, sampling: Sampling | None = None
+    ) -> list[list[Hypothesis]]:
         if sampling is None:
-            found = self.network.search(source, search, *limits)
+            found = searcher.search(source, search)
         else:
-            found = [[drawn] for drawn in self.network.sample(source, sampling, *limits, search.max_length)]
+            found = [[drawn] for drawn in searcher.sample(source, sampling, search.max_length)]
         # Blank sources come last. Training has none, so the network would make something up for them.
         worded = self._count_filled(source)
         return [*found[:worded], *([Hypothesis([], 0.0)] for _ in found[worded:])]

@@ -1,7 +1,5 @@
-"""The translator's layers, and decoding with them."""
+"""The translator's layers."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -10,11 +8,6 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.checks import check_choice
-from nlp_lstm.decoding.beam import Hypothesis, Search, beam_search, sample_to_end
-from nlp_lstm.decoding.sampling import Sampling
-from nlp_lstm.decoding.step import DecoderState, StepFunction
-from nlp_lstm.kernels.linear import FixedLinear
-from nlp_lstm.limits import SENTENCE_TOKENS
 from nlp_lstm.nn import AttentionDecoder, SequenceDropout, TokenEmbedding
 from nlp_lstm.nn.frames import FrameProjection
 from nlp_lstm.nn.pooling import ATTENTIONS
@@ -95,61 +88,3 @@ class TranslatorNetwork(nn.Module):
     def _embed(self, inputs: PackedSequence) -> PackedSequence:
         vectors = self.embedding(inputs.data) * self.encoder.embedding_scale
         return self.encoder.input_dropout(PackedSequence(vectors, inputs.batch_sizes))
-
-    def start(self, source: PackedSequence, banned: Sequence[int] = ()) -> tuple[StepFunction, DecoderState]:
-        """The step function, which never offers a `banned` token, and a first state for each sentence."""
-        advance, first = self.decoder.start(self.encoder(PackedSequence(source.data, source.batch_sizes)))
-        bias = self.output_bias.clone()
-        bias[list(banned)] = -math.inf
-        logits, project = FixedLinear(self.output_weight, bias), FixedLinear(self.decoder.input_weight)
-
-        def step(tokens: Tensor, state: DecoderState) -> tuple[Tensor, DecoderState]:
-            # The hypotheses of a batch end in few different tokens.
-            distinct, places = tokens.unique(return_inverse=True)
-            projected = project(self.embedding(distinct) * self.encoder.embedding_scale)
-            output, state = advance(projected.index_select(0, places), state)
-            return logits(self.projection(self.norm(output))), state
-
-        return step, first
-
-    @torch.no_grad()
-    def search(
-        self,
-        source: PackedSequence,
-        search: Search,
-        end: int,
-        banned: Sequence[int] = (),
-        length_ratio: float = 2.0,
-    ) -> list[list[Hypothesis]]:
-        """For each sentence, longest first as they are packed, its best hypotheses."""
-        limits = _limits(source, length_ratio, search.max_length)
-        return beam_search(*self.start(source, banned), end, limits, search)
-
-    @torch.no_grad()
-    def sample(
-        self,
-        source: PackedSequence,
-        sampling: Sampling,
-        end: int,
-        banned: Sequence[int] = (),
-        length_ratio: float = 2.0,
-        max_length: int | None = None,
-    ) -> list[Hypothesis]:
-        """A drawn hypothesis for each sentence, scored by its mean log-probability.
-
-        A seed gives each sentence the same draw in any batch.
-        """
-        step, first = self.start(source, banned)
-        return [
-            sample_to_end(step, tuple(part[row, None] for part in first), end, limit, sampling.chooser())
-            for row, limit in enumerate(_limits(source, length_ratio, max_length))
-        ]
-
-
-def _limits(source: PackedSequence, length_ratio: float, max_length: int | None) -> list[int]:
-    sizes = source.batch_sizes
-    lengths = (sizes > torch.arange(int(sizes[0]))[:, None]).sum(1).tolist()
-    return [
-        max_length or min(int(length_ratio * length) + SPARE_TOKENS, SENTENCE_TOKENS.most)
-        for length in lengths
-    ]

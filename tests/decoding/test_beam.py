@@ -6,8 +6,8 @@ import torch
 
 from nlp_lstm.decoding.beam import Search, beam_search, sample_to_end
 from nlp_lstm.decoding.sampling import Sampling
+from nlp_lstm.decoding.step import carrying_state
 from nlp_lstm.errors import UserError
-from nlp_lstm.kernels.cpu.largest import largest
 
 END = 0
 
@@ -45,7 +45,7 @@ def test_a_wide_beam_is_exhaustive(penalty, blocked):
     step, (first,) = toy_model(4, 3)
     limits = [4, 1, 3]
     search = Search(beam_size=121, n_best=121, length_penalty=penalty, no_repeat_ngram=blocked)
-    for row, found in enumerate(beam_search(step, (first,), END, limits, search)):
+    for row, found in enumerate(beam_search(carrying_state(step, (first,)), END, limits, search)):
         every = [
             list(ids) for size in range(limits[row] + 1) for ids in itertools.product([1, 2, 3], repeat=size)
         ]
@@ -60,9 +60,9 @@ def test_a_wide_beam_is_exhaustive(penalty, blocked):
 
 
 def test_a_beam_of_one_is_greedy():
-    step, (first,) = toy_model(6, 20)
-    found = beam_search(step, (first,), END, [8] * 20, Search(beam_size=1))
-    greedy = [sample_to_end(step, (row[None],), END, 8, Sampling(temperature=0).chooser()) for row in first]
+    start = carrying_state(*toy_model(6, 20))
+    found = beam_search(start, END, [8] * 20, Search(beam_size=1))
+    greedy = [sample_to_end(start, row, END, 8, Sampling(temperature=0).picker()) for row in range(20)]
     assert [each.tokens for (each,) in found] == [each.tokens for each in greedy]
     assert [each.score for (each,) in found] == pytest.approx([each.score for each in greedy], abs=1e-5)
     assert len({len(each.tokens) for each in greedy}) > 2
@@ -71,8 +71,8 @@ def test_a_beam_of_one_is_greedy():
 def test_a_sentence_does_not_depend_on_its_batch():
     step, (first,) = toy_model(9, 12)
     limits, search = [3 + row % 5 for row in range(12)], Search(beam_size=4, n_best=4)
-    for row, together in enumerate(beam_search(step, (first,), END, limits, search)):
-        (alone,) = beam_search(step, (first[row, None],), END, [limits[row]], search)
+    for row, together in enumerate(beam_search(carrying_state(step, (first,)), END, limits, search)):
+        (alone,) = beam_search(carrying_state(step, (first[row, None],)), END, [limits[row]], search)
         assert len(together) == 4
         assert [each.tokens for each in alone] == [each.tokens for each in together]
 
@@ -80,15 +80,8 @@ def test_a_sentence_does_not_depend_on_its_batch():
 def test_a_model_that_gives_nan_still_answers():
     step, (first,) = toy_model(5, 2)
     first[0] = math.nan
-    broken, whole = beam_search(step, (first,), END, [3, 3], Search())
+    broken, whole = beam_search(carrying_state(step, (first,)), END, [3, 3], Search())
     assert broken[0].score == -math.inf < whole[0].score
-
-
-@pytest.mark.parametrize("width", [7, 640, 1003, 4000])
-def test_the_quick_top_entries_are_the_real_ones(width):
-    values = torch.randn(50, width, generator=torch.Generator().manual_seed(0))
-    values[0, -3:] += 10
-    torch.testing.assert_close(largest(values, 5), tuple(values.topk(5)))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ PROBABILITIES = torch.tensor([0.0, 0.1, 0.4, 0.2, 0.3, 0.0])
 
 
 def draw(sampling, probabilities=PROBABILITIES, rows=20_000):
-    return sampling.chooser()(probabilities.log().expand(rows, -1))
+    pick, logits = sampling.picker(), probabilities.log().numpy()
+    return torch.tensor([pick(logits) for _ in range(rows)])
 
 
 @pytest.mark.parametrize(
