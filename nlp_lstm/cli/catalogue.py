@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
-
 from nlp_lstm.errors import UserError
 
 # In a preset's file: the tasks that can read it, its own first. It is not a setting.
@@ -47,6 +45,8 @@ class Catalogue:
 
     def entry(self, group: str, name: str | None) -> Entry:
         """An empty one where there is no such file, which Hydra reports."""
+        import yaml  # `nlp-lstm` needs it only for help.
+
         path = self.folder / group / f"{name}.yaml"
         if name not in self.names(group):
             return Entry("", {}, [])

@@ -1,18 +1,17 @@
 """The `nlp-lstm` command. Nothing here imports torch before the arguments have been accepted."""
 
 import argparse
-import gc
 import io
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import nlp_lstm
 from nlp_lstm.cli.overview import OverviewParser
+from nlp_lstm.cli.process import importing, owning_the_process
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, decode_stream, split_lines
 from nlp_lstm.errors import UserError
 
@@ -31,6 +30,7 @@ COMMAND --help lists a command's options. Models come from nlp-lstm-train, which
   nlp-lstm-train task=sentiment data.train=reviews.csv run_dir=runs/my-run"""
 
 
+@owning_the_process
 def main(arguments: Sequence[str] | None = None) -> int:
     typed = sys.argv[1:] if arguments is None else arguments
     parser = _parser()
@@ -39,10 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(parser.parse_args(typed or ["--help"]))
     command = options.pop("command")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # Pipes and files get UTF-8 in any locale, and each result as soon as it is ready.
-        sys.stdout.reconfigure(encoding="utf-8", line_buffering=True)
+        sys.stdout.reconfigure(encoding="utf-8")  # For pipes and files, in any locale.
     try:
-        with _uncollected() if arguments is None else nullcontext():
+        with importing():
             model = nlp_lstm.load(options.pop("model"), options.pop("device"))
         if columns := {
             role: options.pop(role) for role in ("text_column", "label_column") if role in options
@@ -61,19 +60,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """What the block makes lasts as long as the process, so the garbage collector need never go through it."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 def _generate(model: "Model", **options: Any) -> None:
-    print(model.generate(**options))
+    print(model.generate(**options), flush=True)
 
 
 def _predict(model: "Model", file: str = "-", encoding: str = DEFAULT_ENCODING, **options: Any) -> None:
@@ -87,12 +75,21 @@ def _predict(model: "Model", file: str = "-", encoding: str = DEFAULT_ENCODING, 
         raise UserError(f"There is no file {file}. To give a text: echo TEXT | nlp-lstm predict MODEL")
     else:
         inputs = model.read_inputs(file, encoding=encoding, source_column=options.get("source_column"))
-    for record in model.predict_lazily(inputs, **options):
-        print(json.dumps(record, ensure_ascii=False))
+    encode = json.JSONEncoder(ensure_ascii=False).encode
+    for record in model.predict_lazily(_answered_before_reading_on(inputs), **options):
+        sys.stdout.write(f"{encode(record)}\n")
+    sys.stdout.flush()
+
+
+def _answered_before_reading_on(inputs: Iterable[Any]) -> Iterator[Any]:
+    """The next input may be long in coming, or may wait for an answer that is still in the buffer."""
+    for each in inputs:
+        yield each
+        sys.stdout.flush()
 
 
 def _evaluate(model: "Model", files: list[str], **options: Any) -> None:
-    print(json.dumps(model.evaluate(*files, **options)))
+    print(json.dumps(model.evaluate(*files, **options)), flush=True)
     for metric, signature in model.signatures.items():
         print(f"{metric} signature: {signature}", file=sys.stderr)
 
@@ -104,7 +101,7 @@ def _inspect(model: "Model", text: str, out: str) -> None:
 
 def _export(model: "Model", out: str, **options: Any) -> None:
     description = model.export(out, **options)
-    print(json.dumps(description))
+    print(json.dumps(description), flush=True)
     check = description["check"]
     verdict = f"In ONNX Runtime it matches the model to {check['largest_difference']:.0e}"
     if "int8_relative_error" in check:

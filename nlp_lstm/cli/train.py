@@ -15,6 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from nlp_lstm.cli.overrides import compose
 from nlp_lstm.cli.overview import OverviewParser
+from nlp_lstm.cli.process import importing, owning_the_process
 from nlp_lstm.errors import UserError
 
 _EXAMPLES = """\
@@ -27,6 +28,7 @@ examples:
 """
 
 
+@owning_the_process
 def main(argv: Sequence[str] | None = None, conf: Path | None = None) -> int:
     parser = OverviewParser(
         description="Train a model. To use it afterwards, see nlp-lstm --help.",
@@ -61,14 +63,16 @@ def add_config_dir(parser: argparse.ArgumentParser, conf: Path | None) -> None:
 def _train(options: argparse.Namespace) -> int:
     # The imports are late, so that help and a misspelt key do not wait for torch.
     if options.multirun:
-        from nlp_lstm.cli.grid import run_grid
+        with importing():
+            from nlp_lstm.cli.grid import run_grid
 
         return run_grid(options.settings, options.config_dir)
     config = compose(options.settings, options.config_dir)
     if options.cfg:
         print(OmegaConf.to_yaml(config, resolve=True), end="")
         return 0
-    from nlp_lstm.cli.training_run import run
+    with importing():
+        from nlp_lstm.cli.training_run import run
 
     return run(config, speaks=_rank() == "0")
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nlp_lstm.checks import check_integer
+from nlp_lstm.cli.process import importing, owning_the_process
 from nlp_lstm.cli.train import add_config_dir, explaining_errors
 from nlp_lstm.errors import missing_extra
 
@@ -18,6 +19,7 @@ examples:
 """
 
 
+@owning_the_process
 def main(argv: Sequence[str] | None = None, conf: Path | None = None) -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=_EXAMPLES, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -41,8 +43,9 @@ def _search(settings: Sequence[str], conf: Path | None, trials: int, only: bool)
     check_integer("--trials", trials)
     if importlib.util.find_spec("optuna") is None:
         raise missing_extra("A search", "optuna", "tune")
-    from nlp_lstm.cli.search import Search
-    from nlp_lstm.training.signals import Interrupted
+    with importing():
+        from nlp_lstm.cli.search import Search
+        from nlp_lstm.training.signals import Interrupted
 
     search = Search(settings, conf, only)
     try:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -45,6 +46,18 @@ def test_predict_answers_every_line_of_a_file_or_pipe(run, folder, tmp_path, mon
         code, output, errors = run("predict", folder, *source)
         assert (code, errors) == (0, "")
         assert [json.loads(line) for line in output.splitlines()] == expected
+
+
+def test_a_program_can_wait_for_each_answer_and_then_hang_up(folder):
+    command = [sys.executable, "-m", "nlp_lstm.cli.main", "predict", folder, "--batch-size", "1"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, bufsize=0, env={**os.environ, "PYTHONUNBUFFERED": ""}, **pipes) as job:
+        for tokens, line in enumerate((b"the\n", b"the cat\n"), 2):
+            job.stdin.write(line)
+            assert json.loads(job.stdout.readline())["token_count"] >= tokens
+        job.stdout.close()
+        job.stdin.write(b"we saw\n")
+        assert (job.stderr.read(), job.wait()) == (b"", 141)
 
 
 def test_predict_does_not_read_far_ahead(folder):
