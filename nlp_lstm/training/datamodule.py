@@ -17,14 +17,12 @@ Split = Literal["val", "test"]
 # The batches of one optimizer step.
 Window = list[Batch]
 
-# Lightning's hooks can take as long as a whole step on a GPU, so there it is handed several steps at once.
-STEPS_AT_ONCE = {"cpu": 1, "cuda": 8}
-
 
 class TaskDataModule(LightningDataModule):
-    """Lightning sees the rest of the run as one epoch, and one or more optimizer steps as one batch.
+    """Lightning sees the rest of the run as one epoch, and the steps up to the next planned pause as one batch.
 
-    So its own counters, which a mid-epoch restart leaves out of step with the data, decide nothing.
+    So its own counters, which a mid-epoch restart leaves out of step with the data, decide nothing. And its hooks,
+    which can take as long as a small model's step, run seldom.
     """
 
     def __init__(self, data: TaskData, shard: Shard, seed: int, trainer: TrainerSettings) -> None:
@@ -51,19 +49,17 @@ class TaskDataModule(LightningDataModule):
         batches = self._splits[split]
         return islice(batches, limited(len(batches), self._limits[split]))
 
-    def train_dataloader(self) -> Iterator[list[Window]]:
-        assert self.trainer is not None
-        most = STEPS_AT_ONCE[self.trainer.strategy.root_device.type]
+    def train_dataloader(self) -> Iterator[Iterator[Window]]:
         windows, step = self._windows(), self.first_step
         while step < self.plan.total_steps:
-            size = next((n for n in range(1, most) if self.plan.pauses_after(step + n)), most)
-            yield list(islice(windows, size))
+            size = next(n for n in count(1) if self.plan.pauses_after(step + n))
+            yield islice(windows, size)
             step += size
 
     def transfer_batch_to_device(
-        self, batch: list[Window], device: torch.device, dataloader_idx: int
-    ) -> list[Window]:
-        return [[part.to(device) for part in window] for window in batch]
+        self, batch: Iterator[Window], device: torch.device, dataloader_idx: int
+    ) -> Iterator[Window]:
+        return ([part.to(device) for part in window] for window in batch)
 
     def _windows(self) -> Iterator[Window]:
         plan = self.plan

@@ -1,12 +1,12 @@
 """The one LightningModule. It trains any task, and holds all the state that a checkpoint saves."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import torch
-from pytorch_lightning import LightningModule
+from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
 
 from nlp_lstm.data.batch import Shard
@@ -25,6 +25,8 @@ from nlp_lstm.training.weights import copy_into
 
 class TaskModule(LightningModule):
     step: TrainingStep
+    # Called between the steps of one of Lightning's batches.
+    between_steps: Callable[[Trainer], None]
 
     def __init__(self, task: Task, settings: RunSettings, plan: Plan, ranks: Ranks) -> None:
         super().__init__()
@@ -55,9 +57,14 @@ class TaskModule(LightningModule):
         self._run_step = GraphedStep(self.step)
         return self.step.optimizer
 
-    def training_step(self, windows: list[Window]) -> None:
+    def training_step(self, windows: Iterator[Window]) -> None:
+        trainer = self.trainer
         for window in windows:
             self._take_step(window)
+            if not self.plan.pauses_after(self.progress.step):
+                self.between_steps(trainer)
+            if trainer.should_stop:
+                break
 
     def _take_step(self, window: Window) -> None:
         settings, progress, total = self.settings, self.progress, self.plan.total_steps

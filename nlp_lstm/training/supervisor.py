@@ -22,6 +22,9 @@ from nlp_lstm.training.weights import copy_into, cpu_copies, swapped_in
 # Given the validation scores so far, signed so that lower is better, it says whether to give the run up.
 Judge = Callable[[Sequence[float]], bool]
 
+# Agreeing with the other ranks can take as long as a whole step on a GPU.
+STEPS_BETWEEN_CHECKS = {"cpu": 1, "cuda": 8}
+
 
 class Supervisor(Callback):
     """Every decision here follows from values that all ranks share, so they always take the same path.
@@ -55,6 +58,8 @@ class Supervisor(Callback):
         self.is_hopeless: Judge | None = None
         self.metrics: dict[str, float] = {}
         self._resumed_from = checkpoint
+        self._has_saved_model = False
+        module.between_steps = self._between_steps
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.ranks.connect()
@@ -64,6 +69,7 @@ class Supervisor(Callback):
         self.progress = progress = self.module.progress
         self.data.first_step = progress.step
         self.stopwatch = Stopwatch(progress)
+        self._steps_between_checks = STEPS_BETWEEN_CHECKS[trainer.strategy.root_device.type]
         self._saved_at_seconds = progress.total_seconds
         self._logged_at = progress.tokens, progress.training_seconds
         if self.folder is not None:
@@ -86,9 +92,10 @@ class Supervisor(Callback):
         self.stopwatch.count_as_training(True)
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        if trainer.should_stop:  # Before the planned pause.
+            return
         step = self.progress.step
-        if self.recorder is not None:
-            self.recorder.console.advance_to(step)
+        self._show_step()
         if self.plan.logs_after(step):
             self._log_training()
         if self.plan.validates_after(step):
@@ -117,11 +124,14 @@ class Supervisor(Callback):
             "train/tokens_per_second": progress.tokens / progress.training_seconds,
             "train/seconds": progress.total_seconds,
         }
+        if progress.skipped_steps:
+            self.metrics["train/skipped_steps"] = progress.skipped_steps
         if self.recorder is not None:
             if test:
                 self.recorder.record(_prefixed("test", test))
-            # Again, because a killed run may have left a model of another step than its checkpoint's best.
-            self.recorder.folder.save_model(task)
+            # A killed run may have left a model of another step than its checkpoint's best.
+            if not self._has_saved_model:
+                self.recorder.folder.save_model(task)
             self.recorder.record_results(self.metrics)
         if self.gallery is not None:
             self.gallery.show_result()
@@ -129,6 +139,15 @@ class Supervisor(Callback):
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if isinstance(exception, Interrupted):
             self._save_checkpoint()
+
+    def _between_steps(self, trainer: Trainer) -> None:
+        if self.progress.step % self._steps_between_checks == 0:
+            self._show_step()
+            trainer.should_stop = self._agree_to_stop()
+
+    def _show_step(self) -> None:
+        if self.recorder is not None:
+            self.recorder.console.advance_to(self.progress.step)
 
     def _agree_to_stop(self) -> bool:
         """Act on signals and clocks, which differ between ranks. Returns whether training is over."""
@@ -199,6 +218,7 @@ class Supervisor(Callback):
             if is_best and self.recorder is not None:
                 with swapped_in(task, self.module.step.average):
                     self.recorder.folder.save_model(task)
+                self._has_saved_model = True
 
     def _validate(self) -> bool:
         """Returns whether the model is the best so far."""

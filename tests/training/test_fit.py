@@ -4,13 +4,15 @@ import io
 import math
 import sys
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 import torch
 
 import nlp_lstm
+from nlp_lstm import model_folder
 from nlp_lstm.tasks.lm import LanguageModel
-from nlp_lstm.training.datamodule import STEPS_AT_ONCE
+from nlp_lstm.training.supervisor import STEPS_BETWEEN_CHECKS
 
 NO_DROPOUT = "model.dropout=0"
 
@@ -81,12 +83,18 @@ def test_validation_does_not_disturb_training(train):
     torch.testing.assert_close(often.checkpoint["weights"], never.checkpoint["weights"], rtol=0, atol=0)
 
 
-def test_taking_several_steps_at_once_as_on_a_gpu_changes_nothing(train, monkeypatch):
+def test_checking_only_every_few_steps_as_on_a_gpu_changes_nothing(train, monkeypatch):
     recipe = ["trainer.max_epochs=9", "trainer.max_steps=25", "trainer.check_val_every_n_epoch=2"]
     recipe += ["trainer.log_every_n_steps=10", "averaging.kind=ema"]
     singly = train(*recipe, name="singly")
-    monkeypatch.setitem(STEPS_AT_ONCE, "cpu", 4)
+    monkeypatch.setitem(STEPS_BETWEEN_CHECKS, "cpu", 4)
     train(*recipe).assert_identical(singly)
+
+
+def test_a_best_model_is_written_once(train):
+    with mock.patch.object(model_folder, "save", wraps=model_folder.save) as save:
+        train("trainer.max_steps=1")
+    assert save.call_count == 1
 
 
 def test_validation_is_spread_over_the_epoch(train):
@@ -158,6 +166,7 @@ def test_a_non_finite_step_is_skipped_and_reported(train, monkeypatch, capsys):
     poison_batches(monkeypatch, lambda number: number == 3)
     run = train()
     assert list(run.series("train/skipped_steps").values()) == [1]
+    assert run.metrics["train/skipped_steps"] == 1
     assert "Skipped 1 of" in capsys.readouterr().err
     assert all(weight.isfinite().all() for weight in run.checkpoint["weights"].values())
 
