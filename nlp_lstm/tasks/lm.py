@@ -107,31 +107,31 @@ class LanguageModel(Task):
         line_end = self.tokenizer.line_end
         return [[line_end, *ids, line_end] for ids in self.tokenizer.encode_batch(texts)]
 
-    def _score_lines(self, lines: list[list[int]]) -> Iterator[Record]:
-        with self.evaluating():
-            ways = [self._log_probabilities(lines, way) for way in range(len(self.network.readers))]
-        for line, score in zip(lines, (sum(ways[1:], ways[0]) / len(ways)).tolist(), strict=True):
-            yield line_record(score, len(line) - 1)
+    def _score_lines(self, lines: list[list[int]]) -> list[Record]:
+        with self.evaluating(), torch.inference_mode():
+            scores = self._log_probabilities(lines, 0)
+            if self.settings.bidirectional:
+                scores = (scores + self._log_probabilities([line[::-1] for line in lines], 1)) / 2
+        return [line_record(score, len(line) - 1) for line, score in zip(lines, scores.tolist(), strict=True)]
 
     def _log_probabilities(self, lines: list[list[int]], direction: int) -> np.ndarray:
         """[B] for lines that come longest first. They are read in windows, and drop out as they end."""
         network = self.network
-        lines = [line[::-1] for line in lines] if direction else lines
-        scores = np.zeros(len(lines))
+        weight, bias, scores = network.output_weight, network.output_bias, np.zeros(len(lines))
         state: State = ()
         for begin in range(0, len(lines[0]) - 1, EVALUATION_WINDOW):
             pieces = [line[begin : begin + EVALUATION_WINDOW + 1] for line in lines if len(line) > begin + 1]
             padded = np.array(list(zip_longest(*pieces, fillvalue=PADDING)), np.int64)  # [T + 1, B]
+            # Padding is read, but not scored, as the softmax costs most.
+            steps, rows = real = (padded[1:] != PADDING).nonzero()
             inputs, targets = (
-                torch.from_numpy(part).to(self.device)
-                for part in (padded[:-1].clip(min=0), padded[1:].ravel())
+                torch.from_numpy(part).to(bias.device)
+                for part in (np.maximum(padded[:-1], 0), padded[1:][real])
             )
-            state = tuple(part[: len(pieces)] for part in state)
-            features, _, state = network(inputs, state, direction)
-            window = target_log_probabilities(
-                features.flatten(0, 1), network.output_weight, network.output_bias, targets
-            )
-            scores[: len(pieces)] += window.cpu().numpy().reshape(-1, len(pieces)).sum(0, np.float64)
+            features, _, state = network(inputs, tuple(part[: len(pieces)] for part in state), direction)
+            features = features[steps, rows] if len(pieces[-1]) < len(padded) else features.flatten(0, 1)
+            window = target_log_probabilities(features, weight, bias, targets)
+            scores += np.bincount(rows, window.numpy(force=True), len(lines))
         return scores
 
     def generate(self, prompt: str, max_tokens: int, sampling: Sampling) -> str:
