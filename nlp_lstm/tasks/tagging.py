@@ -30,7 +30,7 @@ from nlp_lstm.tasks import tagging_exhibits
 from nlp_lstm.tasks.base import Record, State, Step, Task
 from nlp_lstm.tasks.exhibits import Exhibit, Picture
 from nlp_lstm.tasks.saved import TOKENIZER_FILE
-from nlp_lstm.tasks.tagging_metrics import count_entities, entity_metrics
+from nlp_lstm.tasks.tagging_metrics import condensed, count_entities, entity_metrics
 from nlp_lstm.tasks.tagging_network import TaggerNetwork, TaggerSettings
 
 CHARACTERS_FILE = "characters.json"
@@ -111,7 +111,7 @@ class Tagger(Task):
             predicted = self.decode(scores)
             totals["right"] = (predicted == tags).sum()
             if self.tags.scheme:
-                true, found = (self._sentences(ids, scores.batch_sizes) for ids in (tags, predicted))
+                true, found = condensed(tags, predicted, scores.batch_sizes, self.tags.labels.names)
                 totals["entities"] = count_entities(true, found, self.tags.entity_types)
         return Step(loss, totals)
 

@@ -2,22 +2,35 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from nlp_lstm.data.entities import find_entities
+from nlp_lstm.data.entities import OUTSIDE, find_entities
 
 
-def count_entities(
-    true: Iterable[Sequence[str]], predicted: Iterable[Sequence[str]], types: Sequence[str]
-) -> Tensor:
-    """[types, 3]: the true, the predicted and the rightly predicted entities in sentences of tags."""
+def condensed(
+    true: Tensor, predicted: Tensor, batch_sizes: Tensor, names: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Packed tags [N] as one short sentence with the same entities: where both are O, a run shrinks to one."""
+    outside = names.index(OUTSIDE)
+    # One more step, so that an O follows every sentence.
+    real = np.append(batch_sizes.numpy(), 0)[:, None] > np.arange(int(batch_sizes[0]))
+    padded = np.full((*real.shape, 2), outside)  # [T + 1, B, 2]
+    padded[real] = torch.stack([true, predicted], 1).numpy(force=True)
+    both = padded.T.reshape(2, -1)
+    marked = (both != outside).any(0)
+    wanted, found = ([names[tag] for tag in tags] for tags in both[:, marked | np.roll(marked, 1)].tolist())
+    return wanted, found
+
+
+def count_entities(true: Iterable[str], predicted: Iterable[str], types: Sequence[str]) -> Tensor:
+    """[types, 3]: the true, the predicted and the rightly predicted entities in a sentence's tags."""
     counts = {kind: [0, 0, 0] for kind in types}
-    for true_tags, predicted_tags in zip(true, predicted, strict=True):
-        wanted, found = set(find_entities(true_tags)), set(find_entities(predicted_tags))
-        for column, entities in enumerate((wanted, found, wanted & found)):
-            for entity in entities:
-                counts[entity.type][column] += 1
+    wanted, found = set(find_entities(true)), set(find_entities(predicted))
+    for column, entities in enumerate((wanted, found, wanted & found)):
+        for entity in entities:
+            counts[entity.type][column] += 1
     return torch.tensor(list(counts.values()))
 
 

@@ -12,6 +12,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 import torch
+from torch.nn.utils.rnn import pack_sequence
 
 import nlp_lstm
 from nlp_lstm.cli.train import main
@@ -20,7 +21,7 @@ from nlp_lstm.data.entities import find_entities, spell
 from nlp_lstm.data.tagging_demo import generate_sentences
 from nlp_lstm.errors import UserError
 from nlp_lstm.tasks.tagging_data import TaggingData
-from nlp_lstm.tasks.tagging_metrics import count_entities, entity_metrics
+from nlp_lstm.tasks.tagging_metrics import condensed, count_entities, entity_metrics
 
 CONF = Path(__file__).resolve().parents[2] / "conf"
 SIZES = {"embedding_size": 16, "hidden_size": 32, "character_embedding_size": 16, "character_hidden_size": 16}
@@ -127,17 +128,32 @@ def test_files_to_predict_are_read_by_their_names(trained, tmp_path):
 
 
 def test_entity_scores():
-    true = [["B-A", "I-A", "O", "B-B"], ["B-A", "B-A"]]
-    predicted = [["B-A", "O", "O", "I-B"], ["B-A", "O"]]
+    true = ["B-A", "I-A", "O", "B-B", "B-A", "B-A"]
+    predicted = ["B-A", "O", "O", "I-B", "B-A", "O"]
     metrics = entity_metrics(count_entities(true, predicted, "ABC"), "ABC")
     assert metrics == pytest.approx(
         {"precision": 2 / 3, "recall": 2 / 4, "f1": 4 / 7, "f1/A": 2 / 5, "f1/B": 1}
     )
-    assert entity_metrics(count_entities([["O"]], [["O"]], "A"), "A") == {
+    assert entity_metrics(count_entities(["O"], ["O"], "A"), "A") == {
         "f1": 0,
         "precision": 0,
         "recall": 0,
     }
+
+
+@pytest.mark.parametrize("share_outside", [0, 0.7, 1])
+def test_a_batch_has_the_entities_of_its_sentences_and_none_across_them(share_outside):
+    torch.manual_seed(0)
+    names = ["B-A", "I-A", "O", "I-B", "E-B", "S-A"]
+    sentences = [
+        torch.randint(6, (length, 2)).masked_fill(torch.rand(length, 2) < share_outside, 2)
+        for length in sorted([1, 2, 3, 9] * 30, reverse=True)
+    ]
+    expected = sum(
+        count_entities(*([names[tag] for tag in side] for side in tags.T), "AB") for tags in sentences
+    )
+    packed = pack_sequence(sentences)
+    assert count_entities(*condensed(*packed.data.T, packed.batch_sizes, names), "AB").equal(expected)
 
 
 @pytest.mark.parametrize("scheme", ["BIO", "BIOES", "BILOU"])
