@@ -10,6 +10,7 @@ from itertools import chain
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from nlp_lstm.data.batch import Batch, Shard
 from nlp_lstm.data.ragged import Ragged
@@ -42,7 +43,7 @@ class EncodedSentences:
         self._tokens = Ragged.of(tokenizer.encode_batch([f" {word}" for word in numbers]))
         self._words = Ragged.of([[numbers[word] for word in sentence] for sentence in sentences])
         self._tags = None if tags is None else Ragged.of(tags)
-        self.lengths = self._words.lengths
+        self.lengths, self.distinct_count = self._words.lengths, len(self._spellings)
 
     def token_counts(self, vocabulary_size: int) -> np.ndarray:
         uses = np.bincount(self._words.values).repeat(self._tokens.lengths)
@@ -51,18 +52,27 @@ class EncodedSentences:
     def collate(self, indices: np.ndarray, shard: Shard) -> Batch:
         """This rank's share of the sentences `indices`, which come longest first."""
         own = indices[shard.rows]
-        packed, batch_sizes = self._words.pack(own)
+        packed, batch_sizes = self.pack(own)
         distinct, words = np.unique(packed.numpy(), return_inverse=True)
-        characters, character_batch_sizes = self._spellings.pack(distinct)
-        starts = self._tokens.bounds[distinct]
-        counts = self._tokens.bounds[distinct + 1] - starts
-        owners = np.arange(len(distinct)).repeat(counts)
-        tokens = self._tokens.values[np.arange(len(owners)) + (starts - counts.cumsum() + counts)[owners]]
-        arrays = {"words": words, "tokens": tokens, "owners": owners, "token_counts": counts}
-        tensors = {name: torch.from_numpy(array).long() for name, array in arrays.items()}
-        tensors["characters"] = characters
+        described, count = self.describe(distinct), self._words.total_length(indices)
+        tensors = {**described.tensors, "words": torch.from_numpy(words).long()}
         if self._tags is not None:
             tensors["tags"], _ = self._tags.pack(own)
-        count = self._words.total_length(indices)
-        host = {"batch_sizes": batch_sizes, "character_batch_sizes": character_batch_sizes}
+        host = {**described.host, "batch_sizes": batch_sizes}
         return Batch(tensors, global_count=count, global_tokens=count, host=host)
+
+    def pack(self, indices: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The packed words [N] of these sentences, numbered among all distinct words, and `batch_sizes`."""
+        return self._words.pack(indices)
+
+    def describe(self, numbers: np.ndarray) -> Batch:
+        """The part of a batch that tells of distinct words, for those with these rising `numbers`."""
+        characters, character_batch_sizes = self._spellings.pack(numbers)
+        starts = self._tokens.bounds[numbers]
+        counts = self._tokens.bounds[numbers + 1] - starts
+        owners = np.arange(len(numbers)).repeat(counts)
+        tokens = self._tokens.values[np.arange(len(owners)) + (starts - counts.cumsum() + counts)[owners]]
+        arrays = {"tokens": tokens, "owners": owners, "token_counts": counts}
+        tensors = {name: torch.from_numpy(array).long() for name, array in arrays.items()}
+        tensors["characters"] = characters
+        return Batch(tensors, 0, 0, host={"character_batch_sizes": character_batch_sizes})
