@@ -50,18 +50,12 @@ class FusedDecoder:
         self, layout: Layout, projected: Tensor, carried: Carried, source: Source, masks: Sequence[Masks]
     ) -> tuple[Tensor, Carried]:
         call = Call(self, layout, len(projected), masks)
-        inputs = [projected, source.keys, source.values, spans(source), *carried, *_flat(self.weights)]
+        inputs = [projected, source.keys, source.values, source.spans, *carried, *_flat(self.weights)]
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs):
             return _Decoding.apply(call, *inputs), ()
         *layers, attention = call.forward(*inputs, saves=False)
         states = (layer[name] for layer in layers for name in ("hidden", "memory"))
         return attention["attentional"], (attention["feed"], *states)
-
-
-def spans(source: Source) -> Tensor:
-    """[B, 2]: where each row's keys and values start and stop, counted over the positions of all sentences."""
-    starts = source.sentences * source.keys.shape[1]
-    return torch.stack([starts, starts + source.lengths[source.sentences]], 1)
 
 
 def _flat(parts: Parts) -> list[Tensor]:

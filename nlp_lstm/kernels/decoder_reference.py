@@ -19,13 +19,14 @@ Carried = tuple[Tensor, ...]
 
 
 class Source(NamedTuple):
-    """What the rows attend to. Positions past a sentence's length count for nothing, but must be finite."""
+    """What the rows attend to."""
 
-    keys: Tensor  # [sentences, S, H]
-    values: Tensor  # [sentences, S, H]
-    lengths: Tensor  # [sentences]
-    # [B]: each row's sentence. Rows may share one only where no gradient is wanted.
-    sentences: Tensor
+    # [positions, H] each, sentence after sentence.
+    keys: Tensor
+    values: Tensor
+    # [B, 2]: where each row's sentence starts and stops. Rows may share one only where no gradient is wanted.
+    spans: Tensor
+    longest: int
 
 
 class Masks(NamedTuple):
@@ -56,8 +57,10 @@ class Decoder:
 
         Each step's attention weights [rows, S] are appended to a given `attended`.
         """
-        keys, values, lengths = (part[source.sentences] for part in source[:3])
-        beyond = torch.arange(keys.shape[1], device=keys.device) >= lengths[:, None]
+        starts, stops = source.spans.split(1, 1)
+        places = starts + torch.arange(source.longest, device=starts.device)  # [B, S]
+        beyond, places = places >= stops, places.minimum(stops - 1)
+        keys, values = source.keys[places], source.values[places]
         dtype, outputs = carried[0].dtype, []
 
         def project(rows: Tensor, weight: Tensor, mask: Tensor | None = None) -> Tensor:

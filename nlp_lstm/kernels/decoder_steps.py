@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nlp_lstm.kernels.cpu import engine
-from nlp_lstm.kernels.decoder import SOFTMAX_START, Call, FusedDecoder, spans
+from nlp_lstm.kernels.decoder import SOFTMAX_START, Call, FusedDecoder
 from nlp_lstm.kernels.decoder_programs import log_softmax_program
 from nlp_lstm.kernels.decoder_reference import Carried, Masks, Source
 from nlp_lstm.kernels.layout import Layout
@@ -59,11 +59,12 @@ class DecoderSteps:
 
     def start(self, source: Source, first: Carried, rows: int) -> Callable[[np.ndarray, np.ndarray], Tensor]:
         """The step function for at most so many `rows`. The one before it is then of no more use."""
-        positions, buffers = source.keys.shape[:2].numel(), self._buffers
-        if buffers is None or rows > buffers.rows or positions > buffers.positions:
-            buffers = self._buffers = _Buffers(self._weights, rows, max(positions, _FEWEST_POSITIONS))
-        buffers.read(source, first)
-        return buffers.step
+        positions = source.keys.shape[0]
+        if self._buffers is None or rows > self._buffers.rows or positions > self._buffers.positions:
+            self._buffers = None  # The new ones can then take their memory.
+            self._buffers = _Buffers(self._weights, rows, max(positions, _FEWEST_POSITIONS))
+        self._buffers.read(source, first)
+        return self._buffers.step
 
 
 class _Buffers:
@@ -83,19 +84,17 @@ class _Buffers:
         stages.append(Rows(normalizing_program(), tensors))
         for matrix in weights.matrices:
             stages.append(Product(below, matrix, below := call.empty(Scope.TOKEN, 1, matrix.columns)))
-        softmax = Rows(log_softmax_program(), {"logits": below, "bias": weights.bias})
 
-        self._logits, self._stages, self._softmax, self._width = below, stages, softmax, call.width
+        self._logits, self._stages, self._width = below, stages, call.width
         self._state, self._embedded = state.numpy(), embedded.numpy()
         self._attention = {name: parts[-1][name].numpy() for name in (*attended, *SOFTMAX_START)}
-        self._launches: dict[int, tuple[np.ndarray, Callable[[], None], Callable[[], None]]] = {}
+        self._launches: dict[int, tuple[np.ndarray, Callable[[], None]]] = {}
 
     def read(self, source: Source, first: Carried) -> None:
         for name, given in (("keys", source.keys), ("values", source.values)):
-            rows = given.numpy().reshape(-1, self._width)
-            self._attention[name][: len(rows)] = rows
+            self._attention[name][: given.shape[0]] = given.numpy()
         # The state and the spans of the rows that the next step's parents name.
-        self._parents = torch.stack(first).numpy(), spans(source).numpy()
+        self._parents = torch.stack(first).numpy(), source.spans.numpy()
 
     def step(self, tokens: np.ndarray, parents: np.ndarray) -> Tensor:
         rows, weights, attention = len(tokens), self._weights, self._attention
@@ -105,20 +104,18 @@ class _Buffers:
         np.multiply(weights.table.take(tokens, 0), weights.scale, out=self._embedded[:rows])
         for name, value in SOFTMAX_START.items():
             attention[name][:rows] = value
-        self._launch(rows)
+        self._run_stages(rows)
+        tensors = {"logits": self._logits, "bias": weights.bias}
+        engine.map_rows(log_softmax_program(), tensors, rows, 1, self._logits.shape[1])
         return self._logits[:rows]
 
-    def _launch(self, rows: int) -> None:
-        """A prepared launch reads its layout's offsets each time, so one serves all rows up to twice its own."""
-        about = 1 << max(rows, _FEW_ROWS).bit_length() - 1
+    def _run_stages(self, rows: int) -> None:
+        """A prepared launch reads its layout's offsets each time, so one serves up to twice its own rows."""
+        about = 1 << (max(rows, _FEW_ROWS).bit_length() - 1)
         if about not in self._launches:
             layout = Layout(1, about, _CPU)
-            self._launches[about] = (
-                layout.offsets.numpy(),
-                engine.prepare_stages(self._stages, layout, self._width, backward=False),
-                engine.prepare_stages([self._softmax], layout, self._logits.shape[1], backward=False),
-            )
-        offsets, decode, normalize = self._launches[about]
+            launch = engine.prepare_stages(self._stages, layout, self._width, backward=False)
+            self._launches[about] = layout.offsets.numpy(), launch
+        offsets, launch = self._launches[about]
         offsets[1] = rows
-        decode()
-        normalize()
+        launch()

@@ -29,15 +29,12 @@ def _rank(values: Tensor, offsets: np.ndarray, groups: np.ndarray, counts: np.nd
     from nlp_lstm.kernels.cpu.team import available_workers, launch
     from nlp_lstm.kernels.ranking_loops import rank_groups
 
-    (rows, width), size, values = values.shape, int(counts.sum()), values.float().contiguous()
-    totals, places = np.full(size, -np.inf), np.zeros(size, np.int64)
-    arrays = [
-        np.ascontiguousarray(offsets, np.float64),
-        *(np.ascontiguousarray(each, np.int64) for each in (groups, counts)),
-        totals,
-        places,
-    ]
-    arguments = [values.data_ptr(), rows, width, size, *(array.ctypes.data for array in arrays)]
+    (rows, width), room, values = values.shape, sum(counts.tolist()), values.float().contiguous()
+    # One array holds the inputs, the results and their number, as taking an array's address is slow.
+    table = np.empty((7, max(rows, len(counts), room)), np.int64)
+    floats = table.view(np.float64)
+    floats[0, :rows], table[1, :rows], table[2, : len(counts)] = offsets, groups, counts
+    arguments = [values.data_ptr(), rows, width, table.ctypes.data, table.shape[1]]
     launch(rank_groups, available_workers(rows * width, _ENTRIES_PER_THREAD), arguments)
-    found = totals > -np.inf
-    return totals[found], *np.divmod(places[found], width)
+    found = table.item(6, 0)
+    return floats[3, :found], table[4, :found], table[5, :found]

@@ -7,7 +7,7 @@ import numpy as np
 
 from nlp_lstm.kernels.cpu.products import share
 from nlp_lstm.kernels.cpu.routines import floats_at, integers_at
-from nlp_lstm.kernels.cpu.team import device_function, worker_count, worker_number
+from nlp_lstm.kernels.cpu.team import barrier, device_function, worker_count, worker_number
 from nlp_lstm.kernels.cpu.tiles import WORD
 
 # Entries that are tested together, with vector instructions. Few such runs hold a new entry.
@@ -55,23 +55,40 @@ def _sort_heap(totals: Any, places: Any) -> None:
         _replace_worst(totals, places, last, total, place)
 
 
+@device_function
+def _close_gaps(totals: Any, places: Any, columns: Any, width: int) -> int:
+    """Moves the filled entries to the front and counts them. Their `places` become rows and `columns`."""
+    found = 0
+    for at in range(len(totals)):
+        if totals[at] > -np.inf:
+            totals[found] = totals[at]
+            places[found], columns[found] = divmod(places[at], width)
+            found += 1
+    return found
+
+
 def rank_groups(arguments: Any) -> None:
-    """A group goes to the worker whose share of the rows holds its first. The totals start at minus infinity."""
-    values, rows, width, size = numba.carray(arguments, 4)
-    offsets = numba.carray(integers_at(arguments[4]), rows).view(np.float64)
-    groups, counts = integers_at(arguments[5]), integers_at(arguments[6])
-    all_totals = numba.carray(integers_at(arguments[7]), size).view(np.float64)
-    all_places = numba.carray(integers_at(arguments[8]), size)
-    own = share(rows, numba.int64(worker_number()), numba.int64(worker_count()))
+    """A group goes to the worker whose share of the rows holds its first."""
+    values, rows, width, address, size = numba.carray(arguments, 5)
+    table = numba.carray(integers_at(address), (7, size))
+    offsets, groups, counts = table[0].view(np.float64), table[1], table[2]
+    all_totals, all_places, columns = table[3].view(np.float64), table[4], table[5]
+    worker = numba.int64(worker_number())
+    own = share(rows, worker, numba.int64(worker_count()))
     first = filled = 0
-    while first < own[1]:
+    while first < rows:
         stop, count = first + 1, counts[groups[first]]
         while stop < rows and groups[stop] == groups[first]:
             stop += 1
-        if first >= own[0] and count:
+        if own[0] <= first < own[1] and count:
             totals, places = all_totals[filled : filled + count], all_places[filled : filled + count]
+            for at in range(count):
+                totals[at], places[at] = -np.inf, 0
             for row in range(first, stop):
                 entries = floats_at(values + WORD * row * width)
                 _offer_row(entries, width, offsets[row], row * width, totals, places)
             _sort_heap(totals, places)
         first, filled = stop, filled + count
+    barrier()
+    if worker == 0:
+        table[6, 0] = _close_gaps(all_totals[:filled], all_places, columns, width)

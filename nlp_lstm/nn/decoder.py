@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
@@ -14,11 +15,13 @@ from nlp_lstm.kernels.engine import compute_dtype, load_engine
 from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.kernels.linear import linear
 from nlp_lstm.nn.dropout import check_probability, dropout_mask
-from nlp_lstm.nn.pooling import ATTENTIONS, Pooling, sequence_lengths
+from nlp_lstm.nn.pooling import ATTENTIONS, Pooling
 from nlp_lstm.nn.recurrent import recurrent_layer
 
-# Each row's sentence [B], and then what `Carried` holds.
+# Each row's span in the source [B, 2], and then what `Carried` holds.
 State = tuple[Tensor, ...]
+# What the rows attend to, and their first state.
+Reading = tuple[Source, Carried]
 
 
 class AttentionDecoder(nn.Module):
@@ -75,10 +78,13 @@ class AttentionDecoder(nn.Module):
 
     def forward(self, inputs: PackedSequence, encoded: PackedSequence) -> Tensor:
         """[N, H] for embedded `inputs` [N, I], longest first. `encoded.unsorted_indices` are their sentences."""
-        source, carried = self.read(encoded)
-        layout = Layout.of(inputs)
-        if layout.rows != len(source.sentences):
-            raise ValueError(f"there are {layout.rows} inputs for {len(source.sentences)} sources")
+        return self.decode(inputs, self.read(encoded))
+
+    def decode(self, inputs: PackedSequence, reading: Reading) -> Tensor:
+        """`forward`, for a source that has been read."""
+        (source, carried), layout = reading, Layout.of(inputs)
+        if layout.rows != len(source.spans):
+            raise ValueError(f"there are {layout.rows} inputs for {len(source.spans)} sources")
         decode = self.on_backend(inputs.data)
         projected = linear(inputs.data, self.input_weight)
         return decode(layout, projected, carried, source, self._masks(carried[0]))[0].to(inputs.data.dtype)
@@ -91,52 +97,46 @@ class AttentionDecoder(nn.Module):
         self.reference()(Layout.of(inputs), projected, carried, source, masks, shares)
         return pad_packed_sequence(PackedSequence(torch.cat(shares), inputs.batch_sizes), batch_first=True)[0]
 
-    def start(self, encoded: PackedSequence) -> tuple[Callable[[Tensor, State], tuple[Tensor, State]], State]:
+    def start(self, reading: Reading) -> tuple[Callable[[Tensor, State], tuple[Tensor, State]], State]:
         """For decoding without gradients: the first state, and a function that takes one step.
 
         That goes from the inputs times `input_weight` [B, G * H] and a state to the output [B, H] and the next
         state. Between steps, the state's rows may be dropped, repeated and reordered.
         """
-        source, first = self.read(encoded)
-        decode = self.on_backend(encoded.data)
+        source, first = reading
+        decode = self.on_backend(source.keys)
         masks = [Masks()] * self.recurrent.num_layers
 
         def step(projected: Tensor, state: State) -> tuple[Tensor, State]:
             layout = Layout(1, len(projected), projected.device)
-            output, carried = decode(layout, projected, state[1:], source._replace(sentences=state[0]), masks)
+            output, carried = decode(layout, projected, state[1:], source._replace(spans=state[0]), masks)
             return output.to(projected.dtype), (state[0], *carried)
 
-        return step, (source.sentences, *first)
+        return step, (source.spans, *first)
 
     @property
     def input_weight(self) -> Tensor:
         """[G * H, I]: the first layer's weight for the inputs."""
         return self.recurrent.get_parameter("weight_ih_l0")[:, : self.input_size]
 
-    def read(self, encoded: PackedSequence) -> tuple[Source, Carried]:
-        """What the rows attend to, and the first state."""
-        rows, layout, width = encoded.data, Layout.of(encoded), self.hidden_size
-        lengths, owner = sequence_lengths(layout), layout.row_of_token
-        places = owner * layout.steps + layout.step_of_token
-
-        def by_sentence(values: Tensor) -> Tensor:
-            padded = values.new_zeros(layout.rows * layout.steps, width).index_copy_(0, places, values)
-            return padded.view(layout.rows, layout.steps, width)
-
+    def read(self, encoded: PackedSequence) -> Reading:
+        layout, width = Layout.of(encoded), self.hidden_size
+        places, spans = _by_sentence(layout)
+        rows = encoded.data.index_select(0, places)
         if self.key is None:
             keys = rows.unflatten(1, (-1, width)).sum(1)
         else:
             keys = linear(rows, self.key.weight, self.key.bias)
         values = linear(rows, self.value.weight, self.value.bias)
-        order = encoded.unsorted_indices
-        sentences = torch.arange(layout.rows, device=rows.device) if order is None else order
+        if encoded.unsorted_indices is not None:
+            spans = spans.index_select(0, encoded.unsorted_indices)
 
         bridged = self.bridge(self.last_states(encoded).to(rows.dtype))
-        states = bridged.to(torch.promote_types(bridged.dtype, torch.float32)).tanh().split(width, 1)
+        bridged = bridged.to(torch.promote_types(bridged.dtype, torch.float32)).tanh()
+        states = bridged.view(layout.rows, -1, width).unbind(1)
         if not self.recurrent.step.cell.has_cell_state:
             states = tuple(state for state in states for _ in ("hidden", "memory"))
-        source = Source(by_sentence(keys), by_sentence(values), lengths, sentences)
-        return source, (torch.zeros_like(states[0]), *states)
+        return Source(keys, values, spans, layout.steps), (torch.zeros_like(states[0]), *states)
 
     def reference(self) -> Decoder:
         """The time loop in plain PyTorch, with the weights of one call."""
@@ -172,3 +172,20 @@ class AttentionDecoder(nn.Module):
 
         layers = range(self.recurrent.num_layers)
         return [Masks(mask(self.dropout), mask(self.recurrent.recurrent_dropout)) for _ in layers]
+
+
+def _by_sentence(layout: Layout) -> tuple[Tensor, Tensor]:
+    """The places [N] of the packed rows, sentence after sentence, and each sentence's span [B, 2] among them."""
+    sizes, sentences = np.array(layout.sizes), np.arange(layout.rows)[:, None]
+    real = sentences < sizes  # [B, S]
+    spans = np.zeros((layout.rows, 2), np.int64)
+    spans[:, 1] = real.sum(1).cumsum()
+    spans[1:, 0] = spans[:-1, 1]
+    places = (sizes.cumsum() - sizes + sentences)[real]
+    return _sent(places, layout.device), _sent(spans, layout.device)
+
+
+def _sent(array: np.ndarray, device: torch.device) -> Tensor:
+    """Without waiting for the device."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)

@@ -130,13 +130,15 @@ class Translator(Task):
         network, targets = self.network, batch.tensors["targets"]
         source, inputs = _packed(batch)
         smoothing = self.settings.label_smoothing if self.training else 0.0
+        reading = network.read(source)
         loss = linear_cross_entropy(
-            network(source, inputs), network.output_weight, network.output_bias, targets, smoothing
+            network.decode(inputs, reading), network.output_weight, network.output_bias, targets, smoothing
         )
         totals = {"loss": loss.detach(), "count": targets.new_full((), len(targets))}
         if batch.texts:
             search = replace(self.search, beam_size=int(batch.host.get("beam_size", self.search.beam_size)))
-            found = self._translate(self._searcher(), PackedSequence(source.data, source.batch_sizes), search)
+            by_target = self._searcher().search(reading, search)
+            found = self._emptied(source, [by_target[row] for row in batch.tensors["source_rows"].tolist()])
             totals |= overlap_counts([self._text(best) for best, *_ in found], batch.texts)
         return Step(loss, totals)
 
@@ -197,16 +199,20 @@ class Translator(Task):
 
     def _count_filled(self, source: PackedSequence) -> int:
         """Of the sources, those with more than their line end."""
-        return int(source.batch_sizes[1:2].sum())
+        return sum(source.batch_sizes.tolist()[1:2])
 
     def _predict_batch(
         self, searcher: Searcher, sources: list[Any], sampling: Sampling | None
     ) -> list[Record]:
         tokens, batch_sizes = Ragged.of(sources).pack(np.arange(len(sources)))
+        source = PackedSequence(tokens.to(self.device), batch_sizes)
         with self.evaluating():
-            found = self._translate(
-                searcher, PackedSequence(tokens.to(self.device), batch_sizes), self.search, sampling
-            )
+            reading = self.network.read(source)
+            if sampling is None:
+                found = searcher.search(reading, self.search)
+            else:
+                found = [[drawn] for drawn in searcher.sample(reading, sampling, self.search.max_length)]
+            found = self._emptied(source, found)
             records: list[Record] = []
             for hypotheses in found:
                 ranked = [{"text": self._text(each), "score": each.score} for each in hypotheses]
@@ -220,14 +226,8 @@ class Translator(Task):
         banned = [] if target.unknown is None else [target.unknown]
         return Searcher(self.network, target.line_end, banned, self.length_ratio)
 
-    def _translate(
-        self, searcher: Searcher, source: PackedSequence, search: Search, sampling: Sampling | None = None
-    ) -> list[list[Hypothesis]]:
-        if sampling is None:
-            found = searcher.search(source, search)
-        else:
-            found = [[drawn] for drawn in searcher.sample(source, sampling, search.max_length)]
-        # Blank sources come last. Training has none, so the network would make something up for them.
+    def _emptied(self, source: PackedSequence, found: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
+        """Blank sources, which come last, get no words. Training has none, so the network makes some up."""
         worded = self._count_filled(source)
         return [*found[:worded], *([Hypothesis([], 0.0)] for _ in found[worded:])]
 

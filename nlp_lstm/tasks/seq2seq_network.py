@@ -9,6 +9,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.checks import check_choice
 from nlp_lstm.nn import AttentionDecoder, SequenceDropout, TokenEmbedding
+from nlp_lstm.nn.decoder import Reading
 from nlp_lstm.nn.frames import FrameProjection
 from nlp_lstm.nn.pooling import ATTENTIONS
 from nlp_lstm.tasks.text_encoder import TextEncoder, TextEncoderSettings
@@ -78,7 +79,14 @@ class TranslatorNetwork(nn.Module):
 
     def forward(self, source: PackedSequence, inputs: PackedSequence) -> Tensor:
         """The features [N, E] that the softmax reads."""
-        output = self.decoder(self._embed(inputs), self.dropout(self.encoder(source)))
+        return self.decode(inputs, self.read(source))
+
+    def read(self, source: PackedSequence) -> Reading:
+        return self.decoder.read(self.dropout(self.encoder(source)))
+
+    def decode(self, inputs: PackedSequence, reading: Reading) -> Tensor:
+        """`forward`, for a source that has been read."""
+        output = self.decoder.decode(self._embed(inputs), reading)
         return self.projection(self.dropout(PackedSequence(self.norm(output), inputs.batch_sizes)).data)
 
     def attention(self, source: PackedSequence, inputs: PackedSequence) -> Tensor:
@@ -86,5 +94,9 @@ class TranslatorNetwork(nn.Module):
         return self.decoder.attention_weights(self._embed(inputs), self.encoder(source))
 
     def _embed(self, inputs: PackedSequence) -> PackedSequence:
-        vectors = self.embedding(inputs.data) * self.encoder.embedding_scale
-        return self.encoder.input_dropout(PackedSequence(vectors, inputs.batch_sizes))
+        return self.encoder.input_dropout(PackedSequence(self.embed(inputs.data), inputs.batch_sizes))
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        """Of the target side."""
+        vectors, scale = self.embedding(tokens), self.encoder.embedding_scale
+        return vectors if scale == 1 else vectors * scale

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.decoding.beam import Hypothesis, Search, beam_search, sample_to_end
 from nlp_lstm.decoding.sampling import Sampling
@@ -17,6 +15,7 @@ from nlp_lstm.kernels.decoder import FusedDecoder
 from nlp_lstm.kernels.engine import compute_dtype, load_engine
 from nlp_lstm.kernels.linear import linear
 from nlp_lstm.limits import SENTENCE_TOKENS
+from nlp_lstm.nn.decoder import Reading
 from nlp_lstm.tasks.seq2seq_network import SPARE_TOKENS, TranslatorNetwork
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 class Searcher:
     """For any number of batches, on one thread. It packs the weights at the first, so make a new one when they change.
 
-    It never offers a `banned` token. Results follow the order of the packed sources, longest first.
+    It never offers a `banned` token.
     """
 
     def __init__(
@@ -35,35 +34,31 @@ class Searcher:
         self._network, self._end, self._banned, self._length_ratio = network, end, banned, length_ratio
 
     @torch.no_grad()
-    def search(self, source: PackedSequence, search: Search) -> list[list[Hypothesis]]:
-        return beam_search(self._start(source), self._end, self._limits(source, search.max_length), search)
+    def search(self, reading: Reading, search: Search) -> list[list[Hypothesis]]:
+        return beam_search(self._start(reading), self._end, self._limits(reading, search.max_length), search)
 
     @torch.no_grad()
-    def sample(self, source: PackedSequence, sampling: Sampling, max_length: int | None) -> list[Hypothesis]:
+    def sample(self, reading: Reading, sampling: Sampling, max_length: int | None) -> list[Hypothesis]:
         """A seed gives each sentence the same draw in any batch."""
-        start = self._start(source)
+        start = self._start(reading)
         return [
             sample_to_end(start, sentence, self._end, limit, sampling.picker())
-            for sentence, limit in enumerate(self._limits(source, max_length))
+            for sentence, limit in enumerate(self._limits(reading, max_length))
         ]
 
-    def _limits(self, source: PackedSequence, max_length: int | None) -> list[int]:
-        sizes = source.batch_sizes.numpy()
+    def _limits(self, reading: Reading, max_length: int | None) -> list[int]:
         return [
-            max_length or min(int(self._length_ratio * length) + SPARE_TOKENS, SENTENCE_TOKENS.most)
-            for length in (sizes > np.arange(sizes[0])[:, None]).sum(1).tolist()
+            max_length or min(int(self._length_ratio * (stop - start)) + SPARE_TOKENS, SENTENCE_TOKENS.most)
+            for start, stop in reading[0].spans.tolist()
         ]
 
-    def _start(self, source: PackedSequence) -> Start:
-        network, decoder = self._network, self._network.decoder
-        encoded = network.encoder(source)
+    def _start(self, reading: Reading) -> Start:
         if self._prepared is not None:
-            return partial(self._prepared.start, *decoder.read(encoded))
-        decode, first = decoder.start(encoded)
+            return partial(self._prepared.start, *reading)
+        network, (decode, first) = self._network, self._network.decoder.start(reading)
 
         def advance(tokens: Tensor, state: DecoderState) -> tuple[Tensor, DecoderState]:
-            embedded = network.embedding(tokens) * network.encoder.embedding_scale
-            output, state = decode(linear(embedded, decoder.input_weight), state)
+            output, state = decode(linear(network.embed(tokens), network.decoder.input_weight), state)
             return linear(network.projection(network.norm(output)), network.output_weight, self._bias), state
 
         return carrying_state(advance, first)

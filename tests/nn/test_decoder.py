@@ -117,7 +117,7 @@ def test_single_steps_equal_one_pass_when_rows_are_reordered(fused, cell):
     decoder = build(cell, backend=fused.backend).to(fused.device).eval()
     inputs, encoded = example(decoder, SOURCES, [3, 3, 3])
     whole = decode(decoder, inputs, encoded).view(3, 3, -1)
-    step, state = decoder.start(pack_sequence(encoded, enforce_sorted=False))
+    step, state = decoder.start(decoder.read(pack_sequence(encoded, enforce_sorted=False)))
     rows = torch.arange(3, device=fused.device)
     for time, chosen in enumerate([[0, 1, 2], [2, 0, 0, 1], [3, 1]]):
         rows, state = rows[chosen], tuple(part[chosen] for part in state)

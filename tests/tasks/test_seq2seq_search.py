@@ -19,7 +19,7 @@ def searchers(**options):
         settings = {"embedding_size": 40, "hidden_size": 40, "embedding_spread": 0.4, "backend": backend}
         network = TranslatorNetwork(WORDS, WORDS, TranslatorSettings(**settings | options)).eval()
         network.output_bias.data.normal_()[[END, BANNED]] = 3
-        yield Searcher(network, END, [BANNED], 0.1)
+        yield network, Searcher(network, END, [BANNED], 0.1)
 
 
 def source(*lengths):
@@ -42,9 +42,10 @@ def assert_same(found, expected):
 )
 def test_one_searcher_serves_batches_that_grow_and_shrink(set_threads, options):
     set_threads(2)
-    ours, reference = searchers(**options)
+    (network, ours), (_, reference) = searchers(**options)
     search = Search(beam_size=4, n_best=4, no_repeat_ngram=2)
     for batch in (source(3), source(*range(12, 0, -1)), source(150, 2), source(4, 1)):
-        for both in zip(ours.search(batch, search), reference.search(batch, search), strict=True):
+        reading = network.read(batch)
+        for both in zip(ours.search(reading, search), reference.search(reading, search), strict=True):
             assert_same(*both)
-    assert_same(*(each.sample(batch, Sampling(seed=0), None) for each in (ours, reference)))
+    assert_same(*(each.sample(reading, Sampling(seed=0), None) for each in (ours, reference)))
