@@ -110,7 +110,7 @@ class TagStream(Stream):
         spans = [
             (begin + start, begin + end) for start, end in fitted.splitter.split(progress.text[begin:stop])
         ]
-        words = SplitText(progress.text, spans).words
+        words = SplitText.at(progress.text, spans).words
         state, search, tags = progress.state, progress.search, list(progress.tags)
         for first in range(0, len(words), EVALUATION_WINDOW):
             window = [words[first : first + EVALUATION_WINDOW]]
@@ -141,7 +141,7 @@ class TagStream(Stream):
         return [self._task.tags.labels.names[tag] for tag in tags]
 
     def _record(self, progress: _Tagged, count: int) -> Record:
-        text = SplitText(progress.text, list(progress.spans[:count]))
+        text = SplitText.at(progress.text, list(progress.spans[:count]))
         record, offset = self._task.record(text, self._names(progress.tags[:count])), progress.offset
         record["offsets"] = [[start + offset, end + offset] for start, end in record["offsets"]]
         for entity in record.get("entities", ()):

@@ -17,7 +17,6 @@ from nlp_lstm.data.buckets import MOST_STEPS, EvaluationBuckets, map_in_buckets
 from nlp_lstm.data.conll import TaggedSentence
 from nlp_lstm.data.entities import allowed_pairs, find_entities
 from nlp_lstm.data.labels import Labels
-from nlp_lstm.data.ragged import unpack
 from nlp_lstm.data.tag_set import TagSet
 from nlp_lstm.data.tagged_sources import TaggedFormat
 from nlp_lstm.data.tokenizer import Tokenizer, check_texts
@@ -35,6 +34,8 @@ from nlp_lstm.tasks.tagging_network import TaggerNetwork, TaggerSettings
 
 CHARACTERS_FILE = "characters.json"
 _SPLITTER_FILE = "word_splitter.json"
+# Words that `predict` spells in one call: about as many as a batch has, so that they stay in the cache.
+_SPELT_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -57,25 +58,27 @@ class Vocabularies:
 class SplitText:
     text: str
     spans: list[Span]
+    words: list[str]
+
+    @classmethod
+    def at(cls, text: str, spans: list[Span]) -> Self:
+        return cls(text, spans, [text[start:end] for start, end in spans])
 
     def __len__(self) -> int:
         return len(self.spans)
 
-    @property
-    def words(self) -> list[str]:
-        return [self.text[start:end] for start, end in self.spans]
-
 
 @dataclass(frozen=True)
 class _Pooled:
-    """An input to `predict`. Those that are read together are encoded together, as they share many words."""
+    """An input to `predict`. Those that are read together share many words, so each gets its vector once."""
 
     text: SplitText
     pool: EncodedSentences
+    vectors: Tensor
     number: int
 
     def __len__(self) -> int:
-        return len(self.text)
+        return len(self.text.spans)
 
 
 class Tagger(Task):
@@ -129,11 +132,6 @@ class Tagger(Task):
     def decode(self, scores: PackedSequence) -> Tensor:
         return scores.data.argmax(1) if self.crf is None else self.crf.decode(scores)
 
-    def _sentences(self, ids: Tensor, batch_sizes: Tensor) -> list[list[str]]:
-        """The names of packed tags [N], sentence by sentence."""
-        names = self.tags.labels.names
-        return [[names[index] for index in row.tolist()] for row in unpack(ids, batch_sizes)]
-
     def read_for_evaluation(self, files: Sequence[Path], batch_size: int, encoding: str) -> EvaluationBatches:
         encoded = self.vocabularies.encode(self.file_format.read_files(files, encoding))
         return EvaluationBuckets(encoded.lengths, encoded.collate, batch_size, Shard(), MOST_STEPS)
@@ -155,30 +153,42 @@ class Tagger(Task):
     def _encode(self, texts: Sequence[SplitText]) -> list[_Pooled]:
         fitted = self.vocabularies
         pool = EncodedSentences([text.words for text in texts], fitted.tokenizer, fitted.characters)
-        return [_Pooled(text, pool, number) for number, text in enumerate(texts)]
+        numbers, device = np.arange(pool.distinct_count), self.device
+        with self.evaluating(), torch.inference_mode():
+            parts = [
+                self.network.word_vectors(pool.describe(numbers[first:][:_SPELT_AT_ONCE]).to(device))
+                for first in range(0, len(numbers), _SPELT_AT_ONCE)
+            ]
+            vectors = torch.cat(parts) if parts else torch.empty(0)
+        return [_Pooled(text, pool, vectors, number) for number, text in enumerate(texts)]
 
     def _split(self, text: str | Sequence[str]) -> SplitText:
         if not isinstance(text, list | tuple):
             check_texts([text])
-            return SplitText(str(text), self.vocabularies.splitter.split(str(text)))
+            return SplitText.at(str(text), self.vocabularies.splitter.split(str(text)))
         check_texts(text)
-        starts = accumulate((len(word) + 1 for word in text), initial=0)
-        return SplitText(
-            " ".join(text), [(at, at + len(word)) for word, at in zip(text, starts, strict=False)]
-        )
+        spans, end = [], -1
+        for word in text:
+            start = end + 1
+            end = start + len(word)
+            spans.append((start, end))
+        return SplitText.at(" ".join(text), spans)
 
     def _tag(self, inputs: list[_Pooled]) -> Iterator[Record]:
         """`inputs` come longest first, so the blank ones are last."""
-        worded, tags = [each.number for each in inputs if each], []
+        worded, tags, starts = [each.number for each in inputs if each], [], []
         if worded:
-            with self.evaluating():
-                scores = self.network(inputs[0].pool.collate(np.array(worded), Shard()).to(self.device))
-                tags = self._sentences(self.decode(scores), scores.batch_sizes)
-        for index, each in enumerate(inputs):
-            yield self.record(each.text, tags[index] if each else [])
+            vectors, (words, batch_sizes) = inputs[0].vectors, inputs[0].pool.pack(np.array(worded))
+            with self.evaluating(), torch.inference_mode():
+                scores = self.network.score(vectors.index_select(0, words.to(vectors.device)), batch_sizes)
+                tags = self.decode(scores).tolist()
+            starts = list(accumulate(batch_sizes.tolist(), initial=0))  # Of each step's packed rows.
+        names = self.tags.labels.names
+        for row, each in enumerate(inputs):
+            yield self.record(each.text, [names[tags[start + row]] for start in starts[: len(each)]])
 
     def record(self, text: SplitText, tags: list[str]) -> Record:
-        record: Record = {"tokens": text.words, "tags": tags, "offsets": [list(span) for span in text.spans]}
+        record: Record = {"tokens": text.words, "tags": tags, "offsets": list(map(list, text.spans))}
         if self.tags.scheme:
             record["entities"] = []
             for kind, first, after in find_entities(tags):

@@ -71,16 +71,21 @@ class TaggerNetwork(nn.Module):
 
     def forward(self, batch: Batch) -> PackedSequence:
         """Scores [N, K] for a batch of `EncodedSentences`."""
-        batch_sizes = batch.host["batch_sizes"]
-        features = self.dropout(self.encoder.read(PackedSequence(self.embed(batch), batch_sizes)))
+        return self.score(self.embed(batch), batch.host["batch_sizes"])
+
+    def score(self, embedded: Tensor, batch_sizes: Tensor) -> PackedSequence:
+        features = self.dropout(self.encoder.read(PackedSequence(embedded, batch_sizes)))
         return PackedSequence(self.output(features.data), batch_sizes)
 
     def embed(self, batch: Batch) -> Tensor:
-        """[N, size]: each word's embedding beside its spelling's vector."""
+        """[N, size]: the vector of each word of the sentences."""
+        return self.word_vectors(batch).index_select(0, batch.tensors["words"])
+
+    def word_vectors(self, batch: Batch) -> Tensor:
+        """[W, size]: each distinct word's embedding beside its spelling's vector."""
         tensors = batch.tensors
         spelt = self.characters(tensors["characters"], batch.host["character_batch_sizes"])
         # A word of several subwords has their mean.
         tokens = self.encoder.embed(tensors["tokens"])
-        sums = tokens.new_zeros(len(spelt), tokens.shape[1]).index_add(0, tensors["owners"], tokens)
-        embedded = sums / tensors["token_counts"].clamp(min=1)[:, None]
-        return torch.cat([embedded, spelt], 1).index_select(0, tensors["words"])
+        sums = tokens.new_zeros(len(spelt), tokens.shape[1]).index_add_(0, tensors["owners"], tokens)
+        return torch.cat([sums / tensors["token_counts"].clamp(min=1)[:, None], spelt], 1)

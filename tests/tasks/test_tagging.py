@@ -210,6 +210,15 @@ def test_a_word_is_spelt_once_and_has_the_mean_of_its_subwords(tmp_path):
     torch.testing.assert_close(seen[0][:, :16], torch.stack(expected))
 
 
+def test_predict_spells_a_word_once_for_all_its_batches(trained, monkeypatch):
+    model, sentences = trained[0].task, [words for words, _ in SENTENCES[:16]]
+    alone, spelt = list(model.predict(sentences, 1)), []
+    monkeypatch.setattr("nlp_lstm.tasks.tagging._SPELT_AT_ONCE", 7)
+    with model.network.characters.register_forward_hook(lambda *call: spelt.append(len(call[2]))):
+        assert list(model.predict(sentences, 4)) == alone
+    assert max(spelt) == 7 and sum(spelt) == len({word for words in sentences for word in words})
+
+
 def test_every_format_gives_the_same_data(tmp_path, caplog):
     import datasets
 
