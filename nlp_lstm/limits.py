@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
-from itertools import count
 from typing import Any, Self, TypeVar
 
 from nlp_lstm.checks import check_integer
@@ -25,8 +24,11 @@ class Limit:
             raise UserError(message.strip())
 
     def check_each(self, sizes: Iterable[int], places: Iterable[str]) -> None:
-        for size, place in zip(sizes, places, strict=True):
-            self.check(size, place)
+        """`places` is not looked at unless a size is too large."""
+        sizes = list(sizes)
+        if max(sizes, default=0) > self.most:
+            for size, place in zip(sizes, places, strict=True):
+                self.check(size, place)
 
     def check_setting(self, name: str, value: Any, minimum: int = 1) -> None:
         check_integer(name, value, minimum)
@@ -94,17 +96,20 @@ def limited(
     size: Callable[[Encoded], int] = len,
 ) -> Callable[[list[Any]], Sequence[Encoded]]:
     """`encode` for the inputs of one call of `predict`, in turn, refusing any that is too long before or after."""
-    numbers = count(1)
+    done = 0
 
     def checked(inputs: list[Any]) -> Sequence[Encoded]:
-        # `numbers` comes last, or `zip` would use up one more.
-        places = [
-            getattr(each, "place", None) or f"Input {n}" for each, n in zip(inputs, numbers, strict=False)
-        ]
-        TEXT_CHARACTERS.check_each((len(each) if isinstance(each, str) else 0 for each in inputs), places)
+        nonlocal done
+        first, done = done + 1, done + len(inputs)
+
+        def places() -> Iterator[str]:
+            for number, each in enumerate(inputs, first):
+                yield getattr(each, "place", None) or f"Input {number}"
+
+        TEXT_CHARACTERS.check_each([len(each) if isinstance(each, str) else 0 for each in inputs], places())
         encoded = encode(inputs)
         if limit is not None:
-            limit.check_each(map(size, encoded), places)
+            limit.check_each(map(size, encoded), places())
         return encoded
 
     return checked

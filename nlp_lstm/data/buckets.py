@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -130,13 +130,17 @@ def map_in_buckets(
     # At batch size 1 nothing is read ahead, so a person or a program can wait for each answer.
     while pool := list(islice(remaining, batch_size * min(batch_size, _BATCHES_PER_POOL))):
         encoded = encode(pool)
-        outputs: dict[int, Output] = {}
-        order = sorted(range(len(pool)), key=lambda index: -len(encoded[index]))
-        while order:
-            size = _rows(batch_size, MOST_STEPS, len(encoded[order[0]]))
-            batch, order = order[:size], order[size:]
+        if len(pool) == 1:
+            yield from process(list(encoded))
+            continue
+        lengths = list(map(len, encoded))
+        outputs: dict[int, Any] = dict.fromkeys(range(len(pool)))
+        order, first = sorted(outputs, key=lengths.__getitem__, reverse=True), 0
+        while first < len(order):
+            batch = order[first : first + _rows(batch_size, MOST_STEPS, lengths[order[first]])]
             outputs.update(zip(batch, process([encoded[index] for index in batch]), strict=True))
-        yield from (outputs[index] for index in range(len(pool)))
+            first += len(batch)
+        yield from outputs.values()
 
 
 def longest_first(lengths: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from nlp_lstm.data.cache import cached_folder, file_digest, reading_cached
+from nlp_lstm.data.chunks import KeptTexts, in_groups
 from nlp_lstm.data.progress import progress_bar
 from nlp_lstm.data.text_files import find_cut, split_blocks
 from nlp_lstm.data.text_sources import TextSource
@@ -27,7 +28,8 @@ _VALIDATION_TOKENS = 200_000
 _BYTES_PER_TOKEN = {"char": 1, "bpe": 3, "pretrained": 4, "word": 4, "whitespace": 5}
 # BPE can spell any text, so a sample settles its merges. The other kinds must see every word.
 _BPE_SAMPLE_BYTES = 32 << 20
-# Tokenized at once: enough for many cores, at a few hundred bytes of working memory for each token.
+# A training text up to this size stays in memory between fitting and tokenizing, already cut into chunks.
+_KEPT_BYTES = 16 << 20
 _BLOCKS_PER_BATCH = 16
 
 
@@ -97,17 +99,24 @@ def _build(
                     f"There is too little text in {sources['train']} to split a validation part off. "
                     "Give more text, or data.val, or data.val=none."
                 )
-        tokenizer = (
-            settings if isinstance(settings, Tokenizer) else _fit_tokenizer(datasets["train"], settings)
-        )
+        blocks: dict[str, Iterable[str]] = {
+            split: _rows(dataset, f"Tokenizing {split}") for split, dataset in datasets.items()
+        }
+        if isinstance(settings, Tokenizer):
+            tokenizer = settings
+        elif datasets["train"].data.nbytes <= _KEPT_BYTES:
+            blocks["train"] = KeptTexts(blocks["train"])
+            tokenizer = Tokenizer.fit(settings, blocks["train"])
+        else:
+            tokenizer = _fit_on_long_text(datasets["train"], settings)
+        datasets.clear()  # Each file is let go once its blocks are read.
         tokenizer.save(folder / "tokenizer.json")
         digests = {"tokenizer": file_digest(folder / "tokenizer.json")}
         sizes = {}
-        for split in list(datasets):
+        for split in list(blocks):
             path = folder / f"{split}.tokens"
             with path.open("wb") as file:
-                blocks = _rows(datasets.pop(split), f"Tokenizing {split}")
-                counts, characters = _write_tokens(blocks, tokenizer, file)
+                counts, characters = _write_tokens(blocks.pop(split), tokenizer, file)
             if split == "train":
                 np.save(folder / "counts.npy", counts)
             sizes[split] = {"length": int(counts.sum()), "characters": characters}
@@ -171,7 +180,7 @@ def _hold_out(dataset: Any, kind: str, scratch: Path) -> tuple[Any, Any]:
     return _to_dataset(remainder(), scratch / "kept.arrow"), _to_dataset(held, scratch / "held.arrow")
 
 
-def _fit_tokenizer(dataset: Any, settings: TokenizerSettings) -> Tokenizer:
+def _fit_on_long_text(dataset: Any, settings: TokenizerSettings) -> Tokenizer:
     spacing = math.ceil(dataset.data.nbytes / _BPE_SAMPLE_BYTES) if settings.kind == "bpe" else 1
     return Tokenizer.fit(settings, islice(_rows(dataset, "Fitting the tokenizer"), None, None, spacing))
 
@@ -180,13 +189,11 @@ def _write_tokens(blocks: Iterable[str], tokenizer: Tokenizer, file: IO[bytes]) 
     """Returns the count of each entry, and of characters."""
     counts = np.zeros(len(tokenizer), dtype=np.int64)
     characters = 0
-    for batch in _batched(blocks):
-        tokens = np.concatenate(
-            [np.array(ids, _token_type(tokenizer)) for ids in tokenizer.encode_batch(batch)]
-        )
-        file.write(tokens.tobytes())
+    for group in in_groups(blocks):
+        tokens = tokenizer.encode_group(group).values
+        file.write(tokens.astype(_token_type(tokenizer)).tobytes())
         counts += np.bincount(tokens, minlength=len(counts))
-        characters += sum(map(len, batch))
+        characters += sum(map(len, group.texts))
     file.flush()
     return counts, characters
 

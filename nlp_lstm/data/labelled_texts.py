@@ -9,20 +9,22 @@ import numpy as np
 import torch
 
 from nlp_lstm.data.batch import Batch, Shard
-from nlp_lstm.data.labelled_sources import Example
-from nlp_lstm.data.labels import Labels
+from nlp_lstm.data.chunks import in_groups
 from nlp_lstm.data.progress import progress_bar
 from nlp_lstm.data.ragged import Ragged
 from nlp_lstm.data.tokenizer import Tokenizer
 
-# Tokenized at once: enough for many cores, in little memory.
-_TEXTS_PER_BATCH = 1024
 _ARRAYS = ("tokens", "bounds", "labels", "truncated")
 
 
-def encode_texts(tokenizer: Tokenizer, texts: Sequence[str]) -> list[list[int]]:
+def encode_texts(tokenizer: Tokenizer, texts: Sequence[str]) -> Ragged:
+    return _never_empty(tokenizer.encode_ragged(texts), tokenizer)
+
+
+def _never_empty(texts: Ragged, tokenizer: Tokenizer) -> Ragged:
     """A text with no tokens is read as a bare line end, as a packed sequence cannot be empty."""
-    return [ids or [tokenizer.line_end] for ids in tokenizer.encode_batch(texts)]
+    lengths = texts.lengths
+    return texts if lengths.all() else texts.ended(tokenizer.line_end, lengths == 0)
 
 
 @dataclass(frozen=True)
@@ -34,19 +36,15 @@ class LabelledTexts:
 
     @classmethod
     def encode(
-        cls, examples: Sequence[Example], tokenizer: Tokenizer, labels: Labels, max_tokens: int | None
+        cls, texts: Sequence[str], labels: np.ndarray, tokenizer: Tokenizer, max_tokens: int | None
     ) -> Self:
-        ids = np.array([labels.id(example.label, example.place) for example in examples], dtype=np.int64)
-        parts: list[Ragged] = []
-        truncated: list[bool] = []
-        with progress_bar("Tokenizing", len(examples), " texts") as bar:
-            for first in range(0, len(examples), _TEXTS_PER_BATCH):
-                texts = [example.text for example in examples[first : first + _TEXTS_PER_BATCH]]
-                whole = encode_texts(tokenizer, texts)
-                parts.append(Ragged.of([tokens[:max_tokens] for tokens in whole]))
-                truncated += [max_tokens is not None and len(tokens) > max_tokens for tokens in whole]
-                bar.update(len(texts))
-        return cls(Ragged.join(parts), ids, np.array(truncated))
+        parts, truncated = [], []
+        with progress_bar("Tokenizing", len(texts), " texts") as bar:
+            for part in map(tokenizer.encode_group, in_groups(texts)):
+                parts.append(_never_empty(part, tokenizer).heads(max_tokens))
+                truncated.append(part.lengths > (max_tokens or np.inf))
+                bar.update(len(part))
+        return cls(Ragged.join(parts), labels, np.concatenate(truncated))
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -5,9 +5,11 @@ import logging
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Self
+
+import numpy as np
 
 from nlp_lstm.errors import UserError
 
@@ -46,7 +48,7 @@ class Labels:
     def fit(cls, seen: Iterable[str]) -> Self:
         """Sorted, so that the ids do not depend on the order of the rows."""
         counts = Counter(seen)
-        usual = usual_spellings(counts.elements())
+        usual = usual_spellings(counts)
         merged = [f"{name!r} as {kept!r}" for name in counts if (kept := usual[label_key(name)]) != name]
         if merged:
             _log.info("Labels that are spelt in several ways are one class: %s.", ", ".join(merged[:5]))
@@ -86,3 +88,11 @@ class Labels:
         if (found := self.find(name)) is None:
             raise UserError(f"{place}: the label {name!r} is not in the training data, which has {self}.")
         return found
+
+    def ids(self, names: Sequence[str], place: Callable[[int], str]) -> np.ndarray:
+        """`place` gives that of an index into `names`."""
+        found = {name: self.find(name) for name in dict.fromkeys(names)}
+        for name, index in found.items():
+            if index is None:
+                self.id(name, place(names.index(name)))
+        return np.fromiter(map(found.__getitem__, names), np.int64, len(names))

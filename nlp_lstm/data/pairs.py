@@ -11,13 +11,12 @@ import torch
 
 from nlp_lstm.data.batch import Batch, Shard
 from nlp_lstm.data.buckets import longest_first
+from nlp_lstm.data.chunks import in_groups
 from nlp_lstm.data.pair_sources import Pair
 from nlp_lstm.data.progress import progress_bar
 from nlp_lstm.data.ragged import Ragged, packed_order
 from nlp_lstm.data.tokenizer import LINE_END, Tokenizer, check_texts
 
-# Tokenized at once: enough for many cores, in little memory.
-_PAIRS_PER_BATCH = 1024
 _ARRAYS = ("sources", "source_bounds", "targets", "target_bounds")
 _REFERENCES_FILE = "references.json"
 
@@ -72,14 +71,9 @@ class EncodedPairs:
 
     @classmethod
     def encode(cls, pairs: Sequence[Pair], source: Tokenizer, target: Tokenizer) -> Self:
-        sources, targets = [], []
-        with progress_bar("Tokenizing", len(pairs), " pairs") as bar:
-            for first in range(0, len(pairs), _PAIRS_PER_BATCH):
-                part = pairs[first : first + _PAIRS_PER_BATCH]
-                sources.append(Ragged.of(encode_sentences(source, [pair.source for pair in part])))
-                targets.append(Ragged.of(encode_sentences(target, [pair.target for pair in part])))
-                bar.update(len(part))
-        return cls(Ragged.join(sources), Ragged.join(targets), [pair.target for pair in pairs])
+        references = [pair.target for pair in pairs]
+        sources = _encode_side(source, [pair.source for pair in pairs], "sources")
+        return cls(sources, _encode_side(target, references, "targets"), references)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -143,6 +137,15 @@ class EncodedPairs:
             texts=[self.references[index] for index in own[source_rows]] if self.references else (),
             names=[self.names[index] for index in own[source_rows]] if self.names else (),
         )
+
+
+def _encode_side(tokenizer: Tokenizer, texts: Sequence[str], name: str) -> Ragged:
+    parts = []
+    with progress_bar(f"Tokenizing {name}", len(texts), " texts") as bar:
+        for group in in_groups(as_sentence(text, tokenizer.kind) for text in texts):
+            parts.append(tokenizer.encode_group(group).ended(tokenizer.line_end))
+            bar.update(len(group.texts))
+    return Ragged.join(parts)
 
 
 def _lengths(side: Ragged, chosen: np.ndarray) -> np.ndarray:

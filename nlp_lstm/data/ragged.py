@@ -1,13 +1,16 @@
 """Sequences of different lengths, kept end to end and gathered into packed rows without any padding."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
-from typing import Self
+from itertools import accumulate, chain, count, pairwise
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
+
+Item = TypeVar("Item", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -18,23 +21,32 @@ class Ragged:
 
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int] | np.ndarray]) -> Self:
-        """Of lists of ids, or of arrays [T, ...] of frames."""
-        bounds = np.cumsum([0, *map(len, sequences)])
-        if sequences and isinstance(sequences[0], np.ndarray) and sequences[0].ndim > 1:
+        """Of lists or arrays of ids, or of arrays [T, ...] of frames."""
+        bounds = np.fromiter(accumulate(map(len, sequences), initial=0), np.int64, len(sequences) + 1)
+        if sequences and isinstance(sequences[0], np.ndarray):
             return cls(np.concatenate(sequences), bounds)
         return cls(np.fromiter(chain.from_iterable(sequences), np.int32, bounds[-1]), bounds)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
         lengths = np.concatenate([[0], *(part.lengths for part in parts)])
         return cls(np.concatenate([part.values for part in parts]), lengths.cumsum())
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self.values[start:end] for start, end in pairwise(self.bounds.tolist()))
+
+    def tolist(self) -> list[list[int]]:
+        values = self.values.tolist()
+        return [values[start:end] for start, end in pairwise(self.bounds.tolist())]
+
     @property
     def lengths(self) -> np.ndarray:
-        return np.diff(self.bounds)
+        return self.bounds[1:] - self.bounds[:-1]
 
     def total_length(self, chosen: np.ndarray) -> int:
         return int((self.bounds[chosen + 1] - self.bounds[chosen]).sum())
@@ -42,8 +54,12 @@ class Ragged:
     def pack(self, chosen: np.ndarray) -> tuple[Tensor, Tensor]:
         """The `data` [N, ...] and `batch_sizes` [T] of a `PackedSequence`. `chosen` come longest first."""
         starts = self.bounds[chosen]
-        step, row, batch_sizes = packed_order(self.bounds[chosen + 1] - starts)
-        rows = self.values[starts[row] + step]
+        if len(chosen) == 1:
+            rows = self.values[starts[0] : self.bounds[chosen[0] + 1]].copy()
+            batch_sizes = torch.from_numpy(np.ones(len(rows), np.int64))
+        else:
+            step, row, batch_sizes = packed_order(self.bounds[chosen + 1] - starts)
+            rows = self.values.take(starts[row] + step, axis=0)
         return torch.from_numpy(rows.astype(np.int64) if rows.ndim == 1 else rows), batch_sizes
 
     def select(self, kept: np.ndarray) -> Self:
@@ -51,6 +67,46 @@ class Ragged:
         if kept.all():
             return self
         return type(self)(self.values[kept.repeat(self.lengths)], np.append(0, self.lengths[kept].cumsum()))
+
+    def take(self, chosen: np.ndarray) -> Self:
+        starts = self.bounds[chosen]
+        places, bounds = span_places(starts, self.bounds[chosen + 1] - starts)
+        return type(self)(self.values[places], bounds)
+
+    def heads(self, most: int | None) -> Self:
+        """The first `most` values of each sequence."""
+        if most is None:
+            return self
+        places, bounds = span_places(self.bounds[:-1], np.minimum(self.lengths, most))
+        return type(self)(self.values[places], bounds)
+
+    def ended(self, value: int, where: np.ndarray | None = None) -> Self:
+        """With `value` after each sequence, or after those where `where` is true."""
+        where = np.ones(len(self), bool) if where is None else where
+        values = np.insert(self.values, self.bounds[1:][where], value)
+        return type(self)(values, self.bounds + np.append(0, where.cumsum()))
+
+    def replaced(self, source: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Self:
+        """With each value `v` replaced by the span of `source` at `starts[v]` and of `lengths[v]`."""
+        if (lengths == 1).all():
+            return type(self)(source[starts].take(self.values), self.bounds)
+        places, bounds = span_places(starts.take(self.values), lengths.take(self.values))
+        return type(self)(source.take(places), bounds[self.bounds])
+
+
+def numbered(items: Iterable[Item]) -> tuple[np.ndarray, list[Item]]:
+    """Each item's index among the distinct ones, and those, in the order in which they first come."""
+    numbers: dict[Item, int] = defaultdict(count().__next__)
+    return np.fromiter(map(numbers.__getitem__, items), np.int32), list(numbers)
+
+
+def span_places(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every index in these spans, end to end, and the bounds of each span among them."""
+    bounds = np.zeros(len(lengths) + 1, np.int64)
+    lengths.cumsum(out=bounds[1:])
+    places = (starts - bounds[:-1]).repeat(lengths)
+    places += np.arange(len(places))
+    return places, bounds
 
 
 def unpack(rows: Tensor, batch_sizes: Tensor) -> list[np.ndarray]:
@@ -63,6 +119,7 @@ def unpack(rows: Tensor, batch_sizes: Tensor) -> list[np.ndarray]:
 
 def packed_order(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, Tensor]:
     """The step [N] and the sequence [N] of each packed row, and `batch_sizes` [T], for falling `lengths`."""
-    sizes = np.searchsorted(-lengths, -np.arange(lengths[0]))
-    step = np.repeat(np.arange(len(sizes)), sizes)
-    return step, np.arange(len(step)) - (np.cumsum(sizes) - sizes)[step], torch.from_numpy(sizes)
+    steps = np.arange(lengths[0])
+    sizes = (-lengths).searchsorted(-steps)
+    step = steps.repeat(sizes)
+    return step, np.arange(len(step)) - (sizes.cumsum() - sizes)[step], torch.from_numpy(sizes)

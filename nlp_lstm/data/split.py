@@ -1,11 +1,12 @@
 """Split a validation part off a list of examples."""
 
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from nlp_lstm.data.ragged import numbered
 from nlp_lstm.errors import UserError
 
 _SHARE = 0.1
@@ -29,19 +30,22 @@ def hold_out(
     `lengths`. Examples with equal keys fall on one side, and every stratum keeps an example for training.
     So the validation part is empty if there are too few different examples.
     """
-    strata = [None] * len(keys) if strata is None else strata
     share = min(_SHARE, _MOST_TOKENS / max(1, sum(lengths)))
-    groups: dict[Hashable, list[int]] = defaultdict(list)
-    for index, key in enumerate(keys):
-        groups[key].append(index)
+    strata = [None] * len(keys) if strata is None else strata
     left = Counter(strata)
     wanted = {stratum: max(1, round(size * share)) for stratum, size in left.items()}
-    members = list(groups.values())
+    still_wanted = sum(min(wanted[stratum], size - 1) for stratum, size in left.items())
+    numbers, _ = numbered(keys)
+    by_group, bounds = numbers.argsort().tolist(), [0, *np.bincount(numbers).cumsum().tolist()]
     held = np.zeros(len(keys), dtype=bool)
-    for group in np.random.default_rng(seed).permutation(len(members)):
-        sizes = Counter(strata[index] for index in members[group])
+    for group in np.random.default_rng(seed).permutation(len(bounds) - 1).tolist():
+        if not still_wanted:
+            break
+        members = by_group[bounds[group] : bounds[group + 1]]
+        sizes = Counter(map(strata.__getitem__, members)) if members[1:] else {strata[members[0]]: 1}
         if all(size <= wanted[stratum] and size < left[stratum] for stratum, size in sizes.items()):
-            held[members[group]] = True
+            held[members] = True
+            still_wanted -= len(members)
             for stratum, size in sizes.items():
                 wanted[stratum] -= size
                 left[stratum] -= size

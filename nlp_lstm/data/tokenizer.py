@@ -6,19 +6,22 @@ such as `<pad>` or `</s>`, is ever taken for a control token. Padding is a negat
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, repeat
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, trainers
 
 from nlp_lstm.checks import check_choice, check_flag, check_integer
+from nlp_lstm.data.chunks import LONGEST_PIECE, Chunks, TextGroup, in_groups, in_runs, whole_lines
 from nlp_lstm.data.detokenize import join_tokens, join_words
-from nlp_lstm.data.word_lookup import WordLookup
+from nlp_lstm.data.ragged import Ragged
+from nlp_lstm.data.word_lookup import CharacterLookup, PieceLookup, WordLookup
 from nlp_lstm.errors import UserError
 
 KINDS = ("word", "whitespace", "char", "bpe")
@@ -30,11 +33,16 @@ UNKNOWN = "<unk>"
 
 # Apostrophes and hyphens inside a word, and separators inside a number, do not split it.
 _WORD = UNKNOWN + r"|\w+(?:(?:['\x{2019}-]|(?<=\d)[.,:](?=\d))\w+)*|\.\.\.|--+|\S|\n"
-_WORD_KINDS = ("word", "whitespace")
+_PATTERNS = {"word": _WORD, "whitespace": r"\S+|\n"}
 _BYTES = 256
-_NO_LIMIT = 2**31 - 1
 # Files of word vectors hold millions, and each one kept adds to the size of the model.
 _MOST_WITH_VECTORS = 100_000
+# In less text, too few chunks recur to repay the search for them.
+_FEWEST_CHUNKED_CHARACTERS = 8000
+# What the library is given as one text, of which each of its threads takes one at a time.
+_SHARE_CHARACTERS = 4096
+# What it encodes in one call, at a few hundred bytes of working memory for each token.
+_CALL_CHARACTERS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -61,8 +69,8 @@ class Tokenizer:
         check_choice("The tokenizer", kind, (*KINDS, PRETRAINED))
         self.kind = kind
         self._backend = backend
-        self._lookup = WordLookup(backend, kind == "char") if kind in (*_WORD_KINDS, "char") else None
-        (self.line_end,) = self.encode(LINE_END)
+        self._lookup = None if kind in ("bpe", PRETRAINED) else _lookup(kind, backend)
+        (self.line_end,) = backend.encode(LINE_END).ids
         unknown = getattr(backend.model, "unk_token", UNKNOWN)
         self.unknown: int | None = None if unknown is None else backend.token_to_id(unknown)
 
@@ -72,28 +80,19 @@ class Tokenizer:
         lowercase = [normalizers.Lowercase()] if settings.lowercase else []
         backend.normalizer = normalizers.Sequence([normalizers.NFC(), *lowercase])
         backend.pre_tokenizer = _pre_tokenizer(settings.kind)
-        limits: dict[str, Any] = {
-            "vocab_size": settings.vocabulary_size or _NO_LIMIT,
-            "min_frequency": settings.min_frequency,
-            "show_progress": False,
-        }
+        counts = _lookup(settings.kind, backend).count(texts)
         if settings.kind == "bpe":
-            backend.decoder = decoders.ByteLevel()
-            alphabet = pre_tokenizers.ByteLevel.alphabet()
-            backend.train_from_iterator(texts, trainers.BpeTrainer(initial_alphabet=alphabet, **limits))
-        else:
-            if settings.kind in _WORD_KINDS:
-                counts = WordLookup(backend).count_words(texts)
-                found = sorted(word for word, count in counts.items() if count >= settings.min_frequency)
-                found.sort(key=counts.__getitem__, reverse=True)
-            else:
-                backend.train_from_iterator(texts, trainers.WordLevelTrainer(**limits))
-                found = _entries_by_id(backend)
-            # Numbered here because the trainer leaves a gap when the text holds one of its special tokens.
-            entries = list(dict.fromkeys([LINE_END, UNKNOWN, *found]))
-            vocabulary = {entry: index for index, entry in enumerate(entries[: settings.vocabulary_size])}
-            backend.model = models.WordLevel(vocabulary, unk_token=UNKNOWN)
-        return cls(settings.kind, backend)
+            backend.model, backend.decoder = _fit_merges(settings, counts), decoders.ByteLevel()
+            return cls(settings.kind, backend)
+        counts.pop(UNKNOWN, None)
+        found = sorted([word for word, count in counts.items() if count >= settings.min_frequency])
+        found.sort(key=counts.__getitem__, reverse=True)
+        entries = [LINE_END, UNKNOWN, *found][: settings.vocabulary_size]
+        vocabulary = dict(zip(entries, range(len(entries)), strict=True))
+        backend.model = models.WordLevel(vocabulary, unk_token=UNKNOWN)
+        fitted = cls(settings.kind, backend)
+        fitted._vocabulary = vocabulary  # The library is slow to hand it back.
+        return fitted
 
     @classmethod
     def adopt(cls, path: Path) -> Self:
@@ -110,12 +109,9 @@ class Tokenizer:
     def with_words(self, words: Iterable[str], texts: Iterable[str], vocabulary_size: int | None) -> Self:
         """A word-level tokenizer that also knows `words`, as far as there is room: first those in `texts`."""
         room = max(0, (vocabulary_size or _MOST_WITH_VECTORS) - len(self))
-        normalize, split = (
-            self._backend.normalizer.normalize_str,
-            self._backend.pre_tokenizer.pre_tokenize_str,
-        )
-        known = set(self.entries)
-        rare = {word for text in texts for word, _ in split(normalize(text))} - known
+        normalize, lookup = self._backend.normalizer.normalize_str, _lookup(self.kind, self._backend)
+        known, split = set(self.entries), self._backend.pre_tokenizer.pre_tokenize_str
+        rare = lookup.count(texts).keys() - known
         seen: list[str] = []
         unseen: list[str] = []
         for word in map(normalize, words):
@@ -142,7 +138,8 @@ class Tokenizer:
         return hashlib.sha256(self._backend.to_str().encode()).hexdigest()
 
     def __len__(self) -> int:
-        return len(self.entries)
+        # Only a pretrained one has added tokens, and to count with those the library copies every entry.
+        return len(self._vocabulary) if self.kind == PRETRAINED else self._backend.get_vocab_size(False)
 
     def encode(self, text: str) -> list[int]:
         return self.encode_batch([text])[0]
@@ -150,9 +147,47 @@ class Tokenizer:
     def encode_batch(self, texts: Sequence[str]) -> list[list[int]]:
         """Ids for each text. Nothing is added at either end."""
         check_texts(texts)
-        if self._lookup:
-            return self._lookup.encode_batch(texts)
-        return [encoding.ids for encoding in self._backend.encode_batch_fast(list(texts))]
+        if self._repays_chunking(texts):
+            return [ids for group in in_groups(texts) for ids in self.encode_group(group).tolist()]
+        return self._encode_each(texts)
+
+    def encode_ragged(self, texts: Sequence[str]) -> Ragged:
+        """`encode_batch` without a Python number for each token."""
+        check_texts(texts)
+        if self._repays_chunking(texts):
+            return Ragged.join(list(map(self.encode_group, in_groups(texts))))
+        return Ragged.of(self._encode_each(texts))
+
+    def encode_group(self, group: TextGroup) -> Ragged:
+        if self.kind == PRETRAINED:  # Its tokens may reach across spaces.
+            return self._encode_in_library(group.texts)
+        if self._lookup is None:
+            ids = self._merge_pieces(group.chunks)
+        else:
+            ids = self._lookup.ids(group.chunks, self._vocabulary, self._vocabulary[UNKNOWN])
+        return group.chunks.expand(ids, self.line_end)
+
+    def _repays_chunking(self, texts: Sequence[str]) -> bool:
+        return self.kind != PRETRAINED and sum(map(len, texts)) >= _FEWEST_CHUNKED_CHARACTERS
+
+    def _encode_each(self, texts: Sequence[str]) -> list[list[int]]:
+        if self._lookup is None:
+            return [encoding.ids for encoding in self._backend.encode_batch_fast(list(texts))]
+        find, unknown = self._vocabulary.get, repeat(self._vocabulary[UNKNOWN])
+        return [list(map(find, words, unknown)) for words in map(self._lookup.words, texts)]
+
+    def _merge_pieces(self, chunks: Chunks) -> np.ndarray:
+        """What `chunks.expand` takes, for BPE. Cutting a text into pieces is most of the library's work."""
+        tokenize, ids = self._backend.model.tokenize, []
+        for word in PieceLookup(self._backend).plain_words(chunks):
+            ids += [token.id for token in tokenize(word)]
+            ids.append(self.line_end)
+        others = whole_lines(chunks.other_ascii + chunks.not_ascii, _SHARE_CHARACTERS)
+        return np.append(np.array(ids, np.int32), self._encode_in_library(others).values)
+
+    def _encode_in_library(self, texts: Iterable[str]) -> Ragged:
+        runs = list(in_runs(texts, _CALL_CHARACTERS)) or [[]]
+        return Ragged.join([Ragged.of(self._encode_each(run)) for run in runs])
 
     def decode(self, ids: Sequence[int]) -> str:
         """Readable text. More ids only ever add to it, once they complete a character."""
@@ -180,21 +215,49 @@ class Tokenizer:
 
     @cached_property
     def entries(self) -> list[str]:
-        return _entries_by_id(self._backend)
+        return sorted(self._vocabulary, key=self._vocabulary.__getitem__)
+
+    @cached_property
+    def _vocabulary(self) -> dict[str, int]:
+        return self._backend.get_vocab(with_added_tokens=self.kind == PRETRAINED)
 
 
 def check_texts(texts: Iterable[Any]) -> None:
     """The library would take a pair for one text, and its errors are obscure."""
     try:
-        for text in texts:
-            str.encode(text)
+        if not (whole := "".join(texts)).isascii():
+            whole.encode()
     except (TypeError, UnicodeError) as error:
         raise UserError("Every input must be a string of valid Unicode text.") from error
 
 
-def _entries_by_id(backend: tokenizers.Tokenizer) -> list[str]:
-    vocabulary = backend.get_vocab()
-    return sorted(vocabulary, key=vocabulary.__getitem__)
+def _lookup(kind: str, backend: tokenizers.Tokenizer) -> WordLookup:
+    if kind == "char":
+        return CharacterLookup(backend)
+    if kind == "bpe":
+        return PieceLookup(backend)
+    return WordLookup(backend, _PATTERNS[kind].replace(r"\x{2019}", ""))
+
+
+def _fit_merges(settings: TokenizerSettings, counts: Mapping[str, int]) -> models.Model:
+    """The trainer takes no counts, but it is quick to count words that are already cut and spelt in bytes."""
+
+    def repeated() -> Iterator[str]:
+        for word, count in counts.items():
+            most = 1 + _SHARE_CHARACTERS // len(word)
+            for left in range(count, 0, -most):
+                yield f"{word} " * min(left, most)
+
+    learner = tokenizers.Tokenizer(models.BPE())
+    learner.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    trainer = trainers.BpeTrainer(
+        vocab_size=settings.vocabulary_size,
+        min_frequency=settings.min_frequency,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    learner.train_from_iterator(map("".join, in_runs(repeated(), _SHARE_CHARACTERS)), trainer)
+    return learner.model
 
 
 def _pre_tokenizer(kind: str) -> Any:
@@ -203,6 +266,6 @@ def _pre_tokenizer(kind: str) -> Any:
     if kind == "bpe":
         # Line ends are set apart, so that none is merged with the spaces around it. Very long words, as in
         # DNA, are cut, because fitting slows down with their length.
-        apart = pre_tokenizers.Split(Regex(r"\n|\S{64}"), "isolated")
+        apart = pre_tokenizers.Split(Regex(rf"\n|\S{{{LONGEST_PIECE}}}"), "isolated")
         return pre_tokenizers.Sequence([apart, pre_tokenizers.ByteLevel(add_prefix_space=False)])
-    return pre_tokenizers.Split(Regex(_WORD if kind == "word" else r"\S+|\n"), "removed", invert=True)
+    return pre_tokenizers.Split(Regex(_PATTERNS[kind]), "removed", invert=True)

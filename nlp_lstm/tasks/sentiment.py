@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -115,14 +114,14 @@ class Classifier(PooledClassifier):
 
     def predict(self, inputs: Iterable[str], batch_size: int) -> Iterator[Record]:
         encode = limited(
-            partial(encode_texts, self.tokenizer),
+            lambda texts: list(encode_texts(self.tokenizer, texts)),
             TEXT_TOKENS,
-            lambda ids: min(len(ids), self.max_tokens or len(ids)),
+            len if self.max_tokens is None else lambda ids: len(ids[: self.max_tokens]),
         )
         return map_in_buckets(inputs, batch_size, encode, self._predict_batch)
 
-    def _predict_batch(self, texts: list[list[int]]) -> Iterator[Record]:
-        tokens, batch_sizes = Ragged.of([ids[: self.max_tokens] for ids in texts]).pack(np.arange(len(texts)))
+    def _predict_batch(self, texts: list[np.ndarray]) -> Iterator[Record]:
+        tokens, batch_sizes = Ragged.of(texts).heads(self.max_tokens).pack(np.arange(len(texts)))
         with self.evaluating():
             return self.records(self(tokens.to(self.device), batch_sizes), map(len, texts))
 
@@ -162,14 +161,19 @@ class Classifier(PooledClassifier):
         )
 
 
-def check_characters(examples: Iterable[Example]) -> None:
-    for example in examples:
-        TEXT_CHARACTERS.check(len(example.text), example.place)
+def check_characters(examples: Sequence[Example]) -> None:
+    TEXT_CHARACTERS.check_each([len(each.text) for each in examples], (each.place for each in examples))
 
 
 def encode_examples(
-    examples: Sequence[Example], tokenizer: Tokenizer, labels: Labels, max_tokens: int | None
+    examples: Sequence[Example],
+    tokenizer: Tokenizer,
+    labels: Labels,
+    max_tokens: int | None,
+    texts: Sequence[str] | None = None,
 ) -> LabelledTexts:
-    encoded = LabelledTexts.encode(examples, tokenizer, labels, max_tokens)
+    """`texts` are those of the examples, if they are at hand."""
+    ids = labels.ids([example.label for example in examples], lambda index: examples[index].place)
+    encoded = LabelledTexts.encode(texts or [each.text for each in examples], ids, tokenizer, max_tokens)
     TEXT_TOKENS.check_each(encoded.texts.lengths.tolist(), (example.place for example in examples))
     return encoded

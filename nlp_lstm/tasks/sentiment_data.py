@@ -2,9 +2,10 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from nlp_lstm.checks import check_integer
 from nlp_lstm.data.batch import EvaluationBatches, Shard, TrainingBatches
 from nlp_lstm.data.buckets import MOST_STEPS, EvaluationBuckets, TrainingBuckets
 from nlp_lstm.data.cache import cached_folder, file_digest, reading_cached
+from nlp_lstm.data.chunks import KeptTexts
 from nlp_lstm.data.labelled_sources import Columns, Example, LabelledSource, labelled_sources
 from nlp_lstm.data.labelled_texts import LabelledTexts
 from nlp_lstm.data.labels import LABELS_FILE, Labels, label_key
@@ -151,19 +153,21 @@ class ClassifierData:
 
     def _build(self, folder: Path, sources: Mapping[str, LabelledSource]) -> None:
         splits, notes = self._read(sources)
-        labels = self._start.fit_labels(example.label for example in splits["train"])
+        seen = Counter([example.label for example in splits["train"]])
+        labels = self._start.fit_labels(seen)
         check_classes(labels, splits["train"][0].place, splits["train"][-1].place)
         if not self._start.keeps(labels):
-            check_label_column((each.label for each in splits["train"]), CLASSES, str(sources["train"]))
+            check_label_column(seen, CLASSES, str(sources["train"]))
         if self._origin.validates and "val" not in splits:
             splits["train"], splits["val"] = _split(splits["train"], sources["train"])
-        texts = [example.text for example in splits["train"]]
+        texts = KeptTexts([example.text for example in splits["train"]])
         tokenizer = self._start.fit_tokenizer(self._tokenizer_settings, texts)
         tokenizer.save(folder / TOKENIZER_FILE)
         labels.save(folder)
         digests = {"tokenizer": tokenizer.digest(), "set of labels": file_digest(folder / LABELS_FILE)}
         for split, examples in splits.items():
-            encoded = encode_examples(examples, tokenizer, labels, self._max_tokens)
+            kept = texts if split == "train" else None
+            encoded = encode_examples(examples, tokenizer, labels, self._max_tokens, kept)
             encoded.save(folder / split)
             digests[f"{split} split"] = "".join(map(file_digest, sorted((folder / split).iterdir())))
             if cut := encoded.truncated.sum():
@@ -190,7 +194,7 @@ class ClassifierData:
 def _split(examples: list[Example], source: LabelledSource) -> tuple[list[Example], list[Example]]:
     """Texts that differ only in case or spacing count as identical. Words stand in for tokens."""
     keys = [text_key(example.text) for example in examples]
-    labels = [label_key(example.label) for example in examples]
+    labels = list(map(cache(label_key), [example.label for example in examples]))
     lengths = [key.count(" ") + 1 for key in keys]
     kept, held = split_off(keys, lengths, f"texts of each label in {source}", labels)
     return [examples[index] for index in kept], [examples[index] for index in held]

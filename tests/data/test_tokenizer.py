@@ -4,7 +4,11 @@ import pytest
 import tokenizers
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tokenizers.pre_tokenizers import ByteLevel
+from tokenizers.trainers import BpeTrainer, WordLevelTrainer
 
+from nlp_lstm.data import chunks
+from nlp_lstm.data.chunks import TextGroup
 from nlp_lstm.data.tokenizer import KINDS, Tokenizer, TokenizerSettings
 from nlp_lstm.errors import UserError
 
@@ -23,20 +27,39 @@ def tokenizer(request):
     return fit(request.param)
 
 
-PIECES = [*"aAb1.,'- \n\t\r\x1c\x85\xa0\u0301\u2019\u03a3\u0130\u4e2d\U0001f600", "<unk>", "<UNK>", "e\u0301"]
+PIECES = [
+    *"aAb1.,'- \n\t\r\x1c\x85\xa0\u0301\u2003\u2019\u03a3\u0130\u4e2d\U0001f600",
+    "<unk>",
+    "<UNK>",
+    "e\u0301",
+]
+PIECES += ["'s", "  ", "longer", "b" * 31]
 TEXTS = st.lists(st.lists(st.sampled_from(PIECES) | st.sampled_from("aAb ")).map("".join), max_size=5)
 
 
 @settings(deadline=None, derandomize=True, max_examples=60)
 @given(TEXTS, TEXTS, st.booleans(), st.integers(1, 2))
-@pytest.mark.parametrize("kind", ["word", "whitespace", "char"])
-def test_looking_words_up_gives_what_the_library_gives(kind, seen, unseen, lowercase, least):
-    tokenizer = Tokenizer.fit(TokenizerSettings(kind, None, least, lowercase), seen)
+@pytest.mark.parametrize("kind", KINDS)
+def test_working_on_distinct_chunks_gives_what_the_library_gives(kind, seen, unseen, lowercase, least):
+    tokenizer = Tokenizer.fit(TokenizerSettings(kind, 300, least, lowercase), seen)
     plain = tokenizers.Tokenizer.from_str(tokenizer._backend.to_str())
-    assert tokenizer.encode_batch(seen + unseen) == [plain.encode(text).ids for text in seen + unseen]
-    plain.train_from_iterator(seen, tokenizers.trainers.WordLevelTrainer(min_frequency=least))
-    found = sorted(plain.get_vocab(), key=plain.token_to_id)
-    assert tokenizer.entries[2:] == [entry for entry in found if entry not in ("\n", "<unk>")]
+    expected = [plain.encode(text).ids for text in seen + unseen]
+    assert tokenizer.encode_batch(seen + unseen) == expected
+    assert tokenizer.encode_group(TextGroup(seen + unseen)).tolist() == expected
+    limits = {"vocab_size": 300, "min_frequency": least, "show_progress": False}
+    if kind == "bpe":
+        plain.train_from_iterator(seen, BpeTrainer(initial_alphabet=ByteLevel.alphabet(), **limits))
+        assert plain.to_str() == tokenizer._backend.to_str()
+    else:
+        plain.train_from_iterator(seen, WordLevelTrainer(**limits))
+        found = sorted(plain.get_vocab(), key=plain.token_to_id)
+        assert tokenizer.entries[2:] == [entry for entry in found if entry not in ("\n", "<unk>")]
+
+
+def test_a_long_text_has_the_tokens_of_its_lines_however_it_is_grouped(tokenizer, monkeypatch):
+    monkeypatch.setattr(chunks, "_GROUP_CHARACTERS", 9000)
+    lines = [f"The cats{'s' * (number % 40)} and {number % 700} caf\u00e9s" for number in range(1000)]
+    assert tokenizer.encode_ragged(lines).tolist() == list(map(tokenizer.encode, lines))
 
 
 def test_ids_have_no_gap_although_the_text_holds_unk(tokenizer, tmp_path):
