@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import islice
+from itertools import filterfalse, islice
 
 from nlp_lstm.data.date_spellings import is_date
 from nlp_lstm.data.labels import label_key
@@ -35,6 +35,8 @@ def is_sentence(cell: str) -> bool:
 
 
 def has_words(cell: str, fewest: int) -> bool:
+    if cell.isascii():
+        return len(cell.split(maxsplit=fewest)) >= fewest
     return next(islice(_WORD.finditer(cell), fewest - 1, None), None) is not None
 
 
@@ -45,19 +47,23 @@ def _may_be_heading(cell: str) -> bool:
 
 class ColumnSample:
     def __init__(self, cells: Iterable[str]) -> None:
-        self.cells = [cell for cell in map(str.strip, cells) if cell]
+        self.cells = list(filter(None, map(str.strip, cells)))
 
     @cached_property
     def kind(self) -> str | None:
         """That of most of the last cells, as the first may be titles."""
-        present = [cell for cell in self.cells if not is_missing(cell)]
-        last = present[len(present) // 2 :][-_CELLS_FOR_KIND:]
+        present = list(islice(filterfalse(is_missing, reversed(self.cells)), 2 * _CELLS_FOR_KIND))[::-1]
+        last = present[len(present) // 2 :]
         kinds = Counter(filter(None, map(kind_of, last)))
         return next((kind for kind, count in kinds.most_common(1) if 2 * count >= len(last)), None)
 
     @cached_property
     def counts(self) -> Counter[str]:
-        return Counter(map(label_key, self.cells))
+        counts: Counter[str] = Counter()
+        for cell, count in Counter(self.cells).items():
+            key = label_key(cell)
+            counts[key] = counts.get(key, 0) + count
+        return counts
 
     @property
     def repeats(self) -> bool:
@@ -70,4 +76,5 @@ class ColumnSample:
 
     def is_sole_heading(self, cell: str) -> bool:
         """Whether, of many cells, only this one has the form of a heading."""
-        return len(self.cells) >= _CELLS_FOR_A_RULE and list(filter(_may_be_heading, self.cells)) == [cell]
+        headings = islice(filter(_may_be_heading, self.cells), 2)
+        return len(self.cells) >= _CELLS_FOR_A_RULE and list(headings) == [cell]

@@ -15,16 +15,8 @@ from nlp_lstm.data.generated_reviews import generate_reviews
 from nlp_lstm.data.hub import HubDataset
 from nlp_lstm.data.labels import label_key
 from nlp_lstm.data.origin import Origin
-from nlp_lstm.data.tables import (
-    HIDDEN,
-    SUFFIXES,
-    Table,
-    holds_table,
-    hub_table,
-    is_table,
-    read_table,
-    tables_among,
-)
+from nlp_lstm.data.rows import HIDDEN
+from nlp_lstm.data.tables import SUFFIXES, Table, holds_table, hub_table, is_table, read_table, tables_among
 from nlp_lstm.data.text_files import find_files, input_lines, read_text, typed_path
 from nlp_lstm.data.text_sources import USUAL_TEXT, HubSplit, Paths, path_names
 from nlp_lstm.errors import UserError
@@ -230,16 +222,19 @@ def _read_rows(table: Table, columns: Columns, reading: Reading, hidden: tuple[s
         )
     withheld, first = 0, len(reading.examples)
     alone: dict[str, str] = {}
-    for row in table.without_subheaders(2).data_rows():
-        label = (row.text(label_column) or "").strip()
-        if not label:
-            raise UserError(f"{row.place}: this row has no label in {label_column!r}. Add one, or remove it.")
-        if label in hidden:
-            withheld += 1
-            continue
-        if (text := row.text(text_column)) is None and not table.is_typed:
-            alone.setdefault(label_key(label), row.place)
-        reading.examples.append(Example(text or "", label, row.place))
+    for block in table.without_subheaders(2).data_blocks():
+        for row in block.odd_rows([label_column, text_column]):
+            if not (label := (row.text(label_column) or "").strip()):
+                raise UserError(
+                    f"{row.place}: this row has no label in {label_column!r}. Add one, or remove it."
+                )
+            if label not in hidden and row.text(text_column) is None and not table.is_typed:
+                alone.setdefault(label_key(label), row.place)
+        labels = map(str.strip, block.columns[label_column])
+        rows = zip(block.columns[text_column], labels, block.places, strict=True)
+        kept = [Example(text or "", label, place) for text, label, place in rows if label not in hidden]
+        reading.examples += kept
+        withheld += len(block) - len(kept)
     if reading.examples[first + 1 :] and not any(each.text.strip() for each in reading.examples[first:]):
         raise UserError(
             f"{table.name}: the column {text_column!r} is empty. Choose the texts with {columns.setting('text')}."

@@ -3,9 +3,12 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress, filterfalse
+from typing import Any
 
 import numpy as np
 
+from nlp_lstm.data.packed_cells import PackedCells, holds_plain_numbers
 from nlp_lstm.errors import UserError
 
 DECIMALS = ("point", "comma")
@@ -25,7 +28,10 @@ def _spelling(decimal: str, thousands: str) -> tuple[re.Pattern[str], dict[int, 
 
 
 _SPELLINGS = {"point": _spelling(".", ","), "comma": _spelling(",", ".")}
-_PLAIN = re.compile(r"[-+.0-9eE ]*")
+_SIMPLE = re.compile(r"-?[0-9]{1,99}(?:[.,][0-9]*)?")
+_PLAIN = {"point": re.compile(r"[-+.0-9eE ]*"), "comma": re.compile(r"[-+,0-9eE ]*")}
+# The missing values that programs write.
+_PLAIN_GAPS = frozenset(("", "NA", "NaN", "nan", "null", "NULL", "N/A", "#N/A", "?", "-"))
 _CHOOSE = (
     "Name the decimal mark, point or comma, with data.decimal when training or --decimal when using a model"
 )
@@ -33,6 +39,11 @@ _CHOOSE = (
 
 def is_missing(text: str) -> bool:
     return text.strip().casefold() in _MISSING
+
+
+def is_complete(values: np.ndarray) -> bool:
+    """A quick test, which values that are missing, infinite or vast fail."""
+    return math.isfinite(np.vdot(values, values))
 
 
 def read_number(text: str, decimal: str) -> float | None:
@@ -51,12 +62,16 @@ def read_number(text: str, decimal: str) -> float | None:
 
 
 def is_number(text: str) -> bool:
+    if _SIMPLE.fullmatch(text):
+        return True
     return not is_missing(text) and any(read_number(text, decimal) is not None for decimal in DECIMALS)
 
 
 def holds_numbers(texts: Sequence[str]) -> bool:
     """Whether most values do, so that a slip in a column of numbers is reported rather than the column dropped."""
-    present = [text for text in texts if not is_missing(text)]
+    if holds_plain_numbers(texts):
+        return True
+    present = list(filterfalse(set(filter(is_missing, set(texts))).__contains__, texts))
     sample = present[:: 1 + len(present) // 200]
     return 2 * sum(map(is_number, sample)) > len(sample)
 
@@ -67,15 +82,25 @@ def shown_decimal(shown: Iterable[str | None]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def plain_numbers(texts: Sequence[str]) -> np.ndarray | None:
+def plain_numbers(texts: Sequence[str], decimal: str) -> np.ndarray | None:
     """The values, if all are spelt as a program would. That is common, and many times quicker to read."""
-    if not _PLAIN.fullmatch("".join(texts)):
+    if isinstance(texts, PackedCells) and texts.numbers is not None:
+        return None if decimal == "comma" and texts.has(".") else texts.numbers
+    if not all(each in _PLAIN_GAPS or _PLAIN[decimal].fullmatch(each) for each in texts[:3]):
+        return None
+    texts = list(texts)
+    present: Any = slice(None)
+    values = np.full(len(texts), np.nan)
+    if not _PLAIN_GAPS.isdisjoint(texts):
+        present = [text not in _PLAIN_GAPS for text in texts]
+        texts = list(compress(texts, present))
+    if not _PLAIN[decimal].fullmatch(whole := "".join(texts)):
         return None
     try:
-        values = np.array(list(map(float, texts)), np.float64)
+        values[present] = "\n".join(texts).replace(",", ".").split("\n") if "," in whole else texts
     except ValueError:
         return None
-    return values if np.isfinite(values).all() else None
+    return None if np.isinf(values).any() else values
 
 
 class NumberColumn:
@@ -92,7 +117,7 @@ class NumberColumn:
         self._readings: dict[str, np.ndarray] = {}
         stops = []
         for mark in DECIMALS if decimal is None else [decimal]:
-            if (mark == "point" or "." not in "".join(texts)) and (plain := plain_numbers(texts)) is not None:
+            if (plain := plain_numbers(texts, mark)) is not None:
                 self._readings[mark] = plain
                 continue
             values: list[float] = []

@@ -10,8 +10,9 @@ from nlp_lstm.data.cache import file_digest
 from nlp_lstm.data.generated_dates import generate_dates
 from nlp_lstm.data.hub import HubDataset
 from nlp_lstm.data.origin import Origin
+from nlp_lstm.data.rows import Row, blocks_of
 from nlp_lstm.data.table_layout import is_unnamed
-from nlp_lstm.data.tables import SUFFIXES, Row, Table, holds_table, hub_table, is_table, read_table
+from nlp_lstm.data.tables import SUFFIXES, Table, holds_table, hub_table, is_table, read_table
 from nlp_lstm.data.text_files import find_files, input_lines, read_text, split_lines, typed_path
 from nlp_lstm.data.text_sources import HubSplit, Paths, path_names
 from nlp_lstm.errors import UserError
@@ -208,4 +209,5 @@ def _with_languages(table: Table) -> Table:
         nested = row.values.get(_NESTED)
         return Row(row.place, values | (nested if isinstance(nested, dict) else {}))
 
-    return replace(table, columns=list(flattened(table.head[0]).values), rows=map(flattened, table.rows))
+    columns = list(flattened(table.head[0]).values)
+    return replace(table, columns=columns, blocks=blocks_of(map(flattened, table.rows), columns))

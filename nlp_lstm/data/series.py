@@ -1,8 +1,8 @@
 """From a sheet of text to numbers on even steps, in the order of time."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -12,10 +12,12 @@ from nlp_lstm.data.number_spellings import (
     DECIMALS,
     NumberColumn,
     holds_numbers,
+    is_complete,
     is_missing,
     is_number,
     shown_decimal,
 )
+from nlp_lstm.data.packed_cells import numbered
 from nlp_lstm.data.sheets import Sheet
 from nlp_lstm.data.table_layout import is_unnamed, name_key
 from nlp_lstm.data.timeline import Dates, Spacing
@@ -94,7 +96,7 @@ class SeriesReader:
         date_columns = self._date_columns(sheet, key_column)
         targets = self._targets(sheet, [*date_columns, key_column])
         values = self._numbers(sheet, targets)
-        filled = ~np.isnan(values).all(1)
+        filled = _have_values(values)
         if not filled.any():
             raise UserError(f"{sheet.name} holds no values.")
         # A row without values is a gap, unless it also lacks its date or its series.
@@ -104,17 +106,17 @@ class SeriesReader:
             filled[row] = has_key and all(is_number(cell) or is_date(cell) for cell in cells)
         rows = np.flatnonzero(filled)
         dates = self._dates(sheet, date_columns, rows) if date_columns else None
-        groups: dict[str | None, list[int]] = defaultdict(list)
-        for index, row in enumerate(rows.tolist()):
-            groups[None if key_column is None else sheet.columns[key_column][row].strip()].append(index)
+        groups: dict[str | None, np.ndarray] = {None: np.arange(len(rows))}
+        if key_column is not None:
+            groups = _groups(_cells(sheet.columns[key_column], rows))
         if "" in groups:
             raise UserError(f"{sheet.place(rows[groups[''][0]])}: {key_column!r} is empty.")
 
         recordings = {}
         for key in sorted(groups, key=lambda key: -len(groups[key])):  # The longest shows the spacing best.
-            members = np.array(groups[key])
+            members = groups[key]
             name = sheet.name if key is None else f"series {key!r} of {sheet.name}"
-            recording = Recording(name, values[rows[members]], key=key)
+            recording = Recording(name, _taken(values, rows[members]), key=key)
             if dates is not None:
                 recording = self._on_steps(recording, dates[members], rows[members], sheet.place)
             recordings[key] = self._trimmed(recording)
@@ -130,15 +132,18 @@ class SeriesReader:
         """What `read` would find in a full array of just the target columns, without spelling out each number."""
         if type(given) is not np.ndarray or given.dtype.kind not in "iuf" or given.ndim not in (1, 2):
             return None
+        if not given.size or given.size != len(given) * self._array_columns:
+            return None
+        values = given.reshape(len(given), -1).astype(np.float64)
+        return Recording(name, values) if is_complete(values) else None
+
+    @cached_property
+    def _array_columns(self) -> int:
+        """How many an array needs for that, or 0 if none will do."""
         format, names = self.format, self.format.target_columns or ()
         # Columns of an array are named 1, 2, 3, ..., and these names would choose among them.
         is_reordered = any(name.isdecimal() and name != str(number) for number, name in enumerate(names, 1))
-        if is_reordered or format.decimal or format.series_column or not given.size:
-            return None
-        values = given.reshape(len(given), -1).astype(np.float64)
-        return (
-            Recording(name, values) if values.shape[1] == len(names) and np.isfinite(values).all() else None
-        )
+        return 0 if is_reordered or format.decimal or format.series_column else len(names)
 
     def told(self) -> list[str]:
         """The notes, cut short where many series each have their own."""
@@ -215,7 +220,8 @@ class SeriesReader:
         return np.stack([column.values(likely) for column in columns], 1)
 
     def _dates(self, sheet: Sheet, names: Sequence[str], rows: np.ndarray) -> Dates:
-        texts = [" ".join(sheet.columns[name][row].strip() for name in names) for row in rows]
+        days, *times = (_cells(sheet.columns[name], rows) for name in names)
+        texts = list(map(" ".join, zip(days, *times, strict=True))) if times else days
         orders = self.format.date_order, self.format.likely_date_order
         found = read_dates(names[0], texts, lambda index: sheet.place(rows[index]), *orders)
         self.notes += [found.note] if found.note else []
@@ -230,7 +236,7 @@ class SeriesReader:
         if (back := np.diff(dates.ticks) < 0).any():
             self.notes.append(f"{place(rows[back.argmax() + 1])}: the dates go back, so the rows are sorted.")
         order = np.argsort(dates.ticks, kind="stable")
-        dates, rows, values = dates[order], rows[order], recording.values[order]
+        dates, rows, values = dates[order], rows[order], _taken(recording.values, order)
         is_new = np.r_[True, np.diff(dates.ticks) > 0]
         if not is_new.all():
             second = int(is_new.argmin())
@@ -255,9 +261,10 @@ class SeriesReader:
             if steps.sum() > _MOST_STEPS_A_ROW * len(rows):
                 raise UserError(f"The dates are {spacing} apart, but lack {gap}. Is a date there mistyped?")
             self.notes.append(f"The dates lack {absent:,} step(s) of {spacing}. The longest gap is {gap}.")
-        spread = np.full((steps.sum() + 1, values.shape[1]), np.nan)
-        spread[np.r_[0, steps.cumsum()]] = values
-        return replace(recording, values=spread, dates=dates, spacing=spacing)
+            spread = np.full((steps.sum() + 1, values.shape[1]), np.nan)
+            spread[np.r_[0, steps.cumsum()]] = values
+            values = spread
+        return replace(recording, values=values, dates=dates, spacing=spacing)
 
     def _merged(self, values: np.ndarray, starts: np.ndarray, repeat: str) -> np.ndarray:
         how, count = self.format.duplicates, len(values) - len(starts)
@@ -280,7 +287,9 @@ class SeriesReader:
 
     def _trimmed(self, recording: Recording) -> Recording:
         """Without empty rows at either end."""
-        filled = np.flatnonzero(~np.isnan(recording.values).all(1))
+        if is_complete(recording.values):
+            return recording
+        filled = np.flatnonzero(_have_values(recording.values))
         if not len(filled):
             raise UserError(f"There are no values in {recording.name}.")
         values = recording.values[filled[0] : filled[-1] + 1]
@@ -295,13 +304,37 @@ class SeriesReader:
         return replace(recording, values=values, dates=dates)
 
 
+def _have_values(values: np.ndarray) -> np.ndarray:
+    """[T]: the rows of [T, C] that have any."""
+    return np.ones(len(values), bool) if is_complete(values) else ~np.isnan(values).all(1)
+
+
+def _taken(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`rows` are all different."""
+    return values if len(rows) == len(values) and (np.diff(rows) > 0).all() else values.take(rows, 0)
+
+
+def _cells(column: Sequence[str], rows: np.ndarray) -> list[str]:
+    """Stripped. `rows` are in order."""
+    cells = list(map(str.strip, column))
+    return cells if len(rows) == len(cells) else list(map(cells.__getitem__, rows.tolist()))
+
+
+def _groups(keys: Sequence[str]) -> dict[str | None, np.ndarray]:
+    """Where each key stands, in the order in which they first come."""
+    distinct, numbers = numbered(keys)
+    members = np.split(np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum()[:-1])
+    return dict(zip(distinct, members, strict=True))
+
+
 def _may_be_dates(name: str, cells: Sequence[str], key_column: str | None) -> bool:
     """By its name. Years that repeat beside months are no dates, but a repeated date is reported later."""
     name = name.strip().casefold()
-    is_distinct = key_column is not None or 2 * len(set(cells)) > len(cells)
     if name in DATE_NAMES[:3]:
         return True
-    if name not in DATE_NAMES or not is_distinct or not holds_numbers(cells):
+    if name not in DATE_NAMES or not holds_numbers(cells):
+        return False
+    if key_column is None and 2 * len(set(cells)) <= len(cells):
         return False
     # T is as often a temperature, and time a duration.
     numbers = NumberColumn(name, cells, str).values("point")

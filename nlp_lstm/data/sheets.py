@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from nlp_lstm.data.number_spellings import is_missing, is_number
+from nlp_lstm.data.packed_cells import PackedCells, joined
+from nlp_lstm.data.rows import Row, place_among
 from nlp_lstm.data.table_layout import is_unnamed
-from nlp_lstm.data.tables import TYPED_SUFFIXES, Row, Table, read_table
+from nlp_lstm.data.tables import TYPED_SUFFIXES, Table, read_table
 from nlp_lstm.data.text_files import format_suffix, read_text, split_lines
 from nlp_lstm.errors import UserError
 
@@ -66,13 +68,15 @@ def table_sheet(table: Table) -> Sheet:
         """An empty cell of a single column is a missing value, and so is a row of nulls."""
         return len(table.columns) == 1 or all(value is None for value in row.values.values())
 
-    places: list[str] = []
-    columns: dict[str, list[str]] = {name: [] for name in table.columns}
-    for row in table.without_subheaders(1).data_rows(is_gap):
-        places.append(row.place)
-        for name, cells in columns.items():
-            cells.append(_text(row.values.get(name)))
-    return Sheet(table.name, dict(columns), places.__getitem__, table.has_header, table.is_typed)
+    places: list[Sequence[str]] = []
+    parts: dict[str, list[Sequence[str]]] = {name: [] for name in table.columns}
+    for block in table.without_subheaders(1).data_blocks(is_gap):
+        places.append(block.places)
+        for name, own in parts.items():
+            cells = block.columns[name]
+            own.append(cells if isinstance(cells, PackedCells) else _texts(cells))
+    columns = {name: joined(own) for name, own in parts.items()}
+    return Sheet(table.name, columns, place_among(places), table.has_header, table.is_typed)
 
 
 def as_sheet(given: Any, name: str) -> Sheet:
@@ -97,7 +101,7 @@ def as_sheet(given: Any, name: str) -> Sheet:
         or len(set(map(len, columns.values()))) > 1
     ):
         raise UserError(f"{name}: each column must be a list, and all must be equally long.")
-    texts: dict[str, Sequence[str]] = {key: list(map(_text, column)) for key, column in columns.items()}
+    texts: dict[str, Sequence[str]] = {key: _texts(column) for key, column in columns.items()}
     return Sheet(name, texts, lambda row: f"{name}, row {row + 1}", has_header, is_typed=True)
 
 
@@ -125,8 +129,8 @@ def _listed(value: Any) -> Any:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else value
 
 
-def _text(value: object) -> str:
-    return "" if value is None else str(value)
+def _texts(values: Iterable[object]) -> list[str]:
+    return ["" if value is None else str(value) for value in values]
 
 
 def _has_spaced_values(cell: str) -> bool:

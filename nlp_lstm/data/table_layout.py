@@ -4,9 +4,9 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
+from itertools import islice, zip_longest
 from statistics import median
 
 from nlp_lstm.data.column_samples import ColumnSample, has_words, is_sentence, kind_of
@@ -21,13 +21,13 @@ ROWS_LOOKED_AT = 300
 _MOST_TITLES = 50
 # More rows than this that are as full as the table's own are no title, whatever follows them.
 _MOST_FULL_TITLES = 3
-_SEPARATORS = re.compile(r"[\s_\ufeff-]+")
 _UNNAMED = re.compile(r"|Unnamed: \d+|__index_level_\d+__|\(column \d+\)")
 
 
 def name_key(name: str) -> str:
     """The same for `sequence_id` and `Sequence ID`."""
-    return _SEPARATORS.sub("", unicodedata.normalize("NFC", name).casefold())
+    words = "".join(unicodedata.normalize("NFC", name).casefold().split())
+    return words.replace("_", "").replace("-", "").replace("\ufeff", "")
 
 
 def is_unnamed(column: str) -> bool:
@@ -58,19 +58,17 @@ class Layout:
     def __init__(self, head: Sequence[Record], names: Iterable[str]) -> None:
         names = set(names)
         self._head = head
-        self.names = {name_key(name) for name in names if not name.isdecimal()}
+        self.names = _keys(names)
         self._by_number = any(map(str.isdecimal, names))
-        self._rows = {
-            index: [cell.strip() for cell in cells]
-            for index, (_, cells) in enumerate(head)
-            if not is_blank(cells)
-        }
+        rows = enumerate(list(map(str.strip, cells)) for _, cells in head)
+        self._rows = {index: row for index, row in rows if any(row)}
         later = list(self._rows.values())[len(self._rows) // 2 :]
         # The number of fields in most rows.
         self.usual_width = max(Counter(map(len, later)).items(), key=lambda item: item[::-1], default=[0])[0]
         self._used = [at for at in range(self.usual_width) if any(_cell(row, at) for row in later)]
         distinct = dict.fromkeys(map(tuple, self._rows.values()))  # A header may come twice.
-        self._samples = {at: ColumnSample(_cell(row, at) for row in distinct) for at in self._used}
+        columns = list(islice(zip_longest(*distinct, fillvalue=""), self.usual_width))
+        self._samples = {at: ColumnSample(columns[at]) for at in self._used}
         # Its index in `head`.
         self.header, self.is_sure = self._find_header()
         # How many of `names` the header has.
@@ -104,6 +102,11 @@ class Layout:
         return {at: name or f"(column {at + 1})" for at, name in enumerate(names) if name or at in filled}
 
     @cached_property
+    def width(self) -> int:
+        """The fields up to the end of the header, or else of the last column."""
+        return len(self.header_cells) or max(self.columns) + 1
+
+    @cached_property
     def firm_width(self) -> int:
         """So many fields are filled in every ordinary row. An unquoted delimiter pushes a value past them."""
         width = max(self.usual_width, len(self.header_cells))
@@ -120,6 +123,13 @@ class Layout:
     def regularity(self) -> float:
         """The share of the rows that have the usual number of fields."""
         return sum(len(row) == self.usual_width for row in self.body) / max(1, len(self.body))
+
+    @property
+    def holds_numbers(self) -> bool:
+        """Whether most columns have numbers or dates."""
+        return 2 * sum(each.kind in ("number", "date") for each in self._samples.values()) > len(
+            self._samples
+        )
 
     @property
     def labels_texts(self) -> bool:
@@ -222,8 +232,10 @@ class Layout:
         if not all(typed.values()):
             # After a sound first cell, such as a date, it is more likely a slip.
             return _Looks.LIKELY_DATA if typed.get(self._used[0]) else _Looks.NOT_DATA
+        if typed and len(typed) == len(cells):
+            return _Looks.DATA
         classes = [at for at in cells if self._samples[at].repeats]
-        if any(self._recurs(at, cells[at]) for at in classes) or (typed and len(typed) == len(cells)):
+        if any(self._recurs(at, cells[at]) for at in classes):
             return _Looks.DATA
         if cells and all(self._samples[at].is_sole_heading(cell) for at, cell in cells.items()):
             return _Looks.UNCLEAR
@@ -249,16 +261,16 @@ class Layout:
         return is_alone or (len(words) > 1 and not self.names.isdisjoint(map(name_key, words)))
 
 
-@dataclass(frozen=True)
-class Grid:
-    """A delimited file or a worksheet."""
+def most_known(head: Iterable[Record], names: Iterable[str]) -> int:
+    """No less than the `known` of their `Layout`, and far quicker to find."""
+    if not (keys := _keys(names)):
+        return 0
+    top = islice((cells for _, cells in head if not is_blank(cells)), _MOST_TITLES + 1)
+    return max((len(keys.intersection(map(name_key, cells))) for cells in top), default=0)
 
-    name: str
-    layout: Layout
-    # From the first row of data on. Read on demand, and only once.
-    records: Iterator[Record]
-    # None for a worksheet.
-    delimiter: str | None = None
+
+def _keys(names: Iterable[str]) -> set[str]:
+    return {name_key(name) for name in names if not name.isdecimal()}
 
 
 def _cell(row: Sequence[str], at: int) -> str:

@@ -2,23 +2,24 @@
 
 import json
 import logging
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from nlp_lstm.data import workbooks
 from nlp_lstm.data.column_samples import ColumnSample, kind_of
 from nlp_lstm.data.delimited import DelimitedFile
+from nlp_lstm.data.grids import Grid, grid_blocks
 from nlp_lstm.data.hub import HubDataset
 from nlp_lstm.data.json_records import Placed, read_json, read_json_lines
-from nlp_lstm.data.number_spellings import is_missing
-from nlp_lstm.data.table_layout import ROWS_LOOKED_AT, Grid, Record, is_blank, name_key
+from nlp_lstm.data.number_spellings import is_missing, is_number
+from nlp_lstm.data.packed_cells import holds_plain_numbers
+from nlp_lstm.data.rows import HIDDEN, Block, Places, Row, blocks_of, rows_of
+from nlp_lstm.data.table_layout import ROWS_LOOKED_AT, name_key
 from nlp_lstm.data.text_files import format_suffix, open_bytes
 from nlp_lstm.errors import UserError
-from nlp_lstm.limits import PlacedText
 
 _log = logging.getLogger(__name__)
 
@@ -27,53 +28,8 @@ Tell = Callable[[str], None]
 
 TYPED_SUFFIXES = (*workbooks.SUFFIXES, ".json", ".jsonl", ".ndjson", ".parquet")
 SUFFIXES = (".csv", ".tsv", *TYPED_SUFFIXES)
-# Stands for the -1 with which a data set withholds a named class. No decoded text holds a lone surrogate.
-HIDDEN = "\ud800hidden"
-# JSON can spell half of a character, as it does where an emoji was cut in two.
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _LONGEST_NAME = 24
 _MOST_SUBHEADERS = 3
-
-
-class Row(NamedTuple):
-    # Names the row in messages: "reviews.csv, line 7".
-    place: str
-    # Each is a string, None where it is missing, or a list or dictionary of such values.
-    values: Mapping[str, Any]
-
-    def text(self, column: str) -> str | None:
-        if column not in self.values:
-            if self.is_empty:
-                return None
-            raise UserError(f"{self.place}: this row has no {column!r}. It has: {', '.join(self.values)}.")
-        value = self.values[column]
-        if value is not None and not isinstance(value, str):
-            raise UserError(f"{self.place}: {column!r} holds several values where one is expected.")
-        if value and not value.isascii():
-            self.check_unicode(column, [value])
-        return value
-
-    def as_input(self, column: str) -> str:
-        return PlacedText.at(self.place, self.text(column) or "")
-
-    def required(self, column: str) -> str:
-        if not (value := (self.text(column) or "").strip()):
-            raise UserError(
-                f"{self.place}: this row has nothing in {column!r}. Fill it in, or remove the row."
-            )
-        return value
-
-    @property
-    def is_empty(self) -> bool:
-        for value in self.values.values():  # noqa: SIM110 (`any` takes three times as long)
-            if value and not (isinstance(value, str) and value.isspace()):
-                return False
-        return True
-
-    def check_unicode(self, column: str, texts: Iterable[str]) -> None:
-        for text in texts:
-            if not text.isascii() and text != HIDDEN and (half := _SURROGATE.search(text)):
-                raise UserError(f"{self.place}: {column!r} holds {half[0]!a}, which is half of a character.")
 
 
 @dataclass(frozen=True)
@@ -81,7 +37,7 @@ class Table:
     name: str
     columns: Sequence[str]
     # Read on demand, and only once.
-    rows: Iterator[Row]
+    blocks: Iterator[Block]
     # Those of the first rows that are not empty.
     head: Sequence[Row] = ()
     # If not, the columns are named 1, 2, 3, ...
@@ -93,6 +49,10 @@ class Table:
     sought: Collection[str] = ()
     # For a message about a missing column.
     advice: str = ""
+
+    @property
+    def rows(self) -> Iterator[Row]:
+        return rows_of(self.blocks)
 
     def find(self, names: Iterable[str]) -> str | None:
         """The column with the first of these names that any has, in any case and spacing."""
@@ -172,34 +132,67 @@ class Table:
         for place, row in skipped.items():
             cells = [str(cell or "") for cell in row.values.values()]
             self.tell(f"{place} is skipped as a part of the header: {_shown(cells)}.")
-        head = [row for row in self.head if row.place not in skipped]
-        return replace(self, rows=(row for row in self.rows if row.place not in skipped), head=head)
+        return self._without(skipped)
 
-    def data_rows(self, is_kept: Callable[[Row], bool] = lambda _: False) -> Iterator[Row]:
+    def _without(self, places: Collection[str]) -> "Table":
+        """These are places in the head."""
+
+        def blocks() -> Iterator[Block]:
+            for block in self.blocks:
+                top = block.places[:ROWS_LOOKED_AT]
+                yield from block.without({at for at, place in enumerate(top) if place in places})
+
+        return replace(self, blocks=blocks(), head=[row for row in self.head if row.place not in places])
+
+    def data_rows(self) -> Iterator[Row]:
+        return rows_of(self.data_blocks())
+
+    def data_blocks(self, is_kept: Callable[[Row], bool] = lambda _: False) -> Iterator[Block]:
         """Without wholly empty rows, and without the further headers of files that were joined. It counts both."""
         empty, headers = 0, []
-        for row in self.rows:
-            if row.is_empty and not is_kept(row):
-                empty += 1
-            elif self.is_header(row):
-                headers.append(row.place)
-            else:
-                yield row
+        for block in self.blocks:
+            dropped = set()
+            for at in self._may_be_no_data(block):
+                row = block.row(at)
+                if row.is_empty and not is_kept(row):
+                    empty += 1
+                elif self.is_header(row):
+                    headers.append(row.place)
+                else:
+                    continue
+                dropped.add(at)
+            yield from block.without(dropped)
         if empty:
             self.tell(f"Wholly empty rows skipped in {self.name}: {empty:,}.")
         if headers:
             self.tell(f"Headers skipped among the rows: {len(headers):,}. The first is {headers[0]}.")
 
+    def _may_be_no_data(self, block: Block) -> Iterable[int]:
+        """The last cell of nearly every row shows that the row is neither empty nor a header."""
+        if not self.columns:
+            return range(len(block))
+        cells = block.columns[last := self.columns[-1]]
+        if not (self.has_header and is_number(last)) and holds_plain_numbers(cells):
+            return ()
+        return [
+            at
+            for at, cell in enumerate(cells)
+            if not (isinstance(cell, str) and cell.strip()) or self._may_end_header(cell)
+        ]
+
+    def _may_end_header(self, cell: str) -> bool:
+        last = self.columns[-1]
+        if len(cell) > len(last) + _LONGEST_NAME:
+            return False
+        return last in cell if self.has_header else bool(self.sought) and name_key(cell) in self.sought
+
     def is_header(self, row: Row) -> bool:
         if len(self.columns) < 2:
             return False
-        last = self.columns[-1]
-        if not isinstance(cell := row.values.get(last), str) or len(cell) > len(last) + _LONGEST_NAME:
+        if not isinstance(cell := row.values.get(self.columns[-1]), str) or not self._may_end_header(cell):
             return False
         if self.has_header:
-            return last in cell and all(
-                str(row.values.get(name)).strip() == name for name in self.columns[-2:]
-            )
+            return all(str(row.values.get(name)).strip() == name for name in self.columns[-2:])
         keys = {name_key(str(cell)) for cell in row.values.values()}
         return len(keys) > 1 and all(key in self.sought for key in keys)
 
@@ -246,13 +239,17 @@ def hub_table(dataset: HubDataset, split: str) -> Table | None:
     if rows is None:
         return None
     name = f"the {split} split of {dataset.name}"
-    batches = (batch.to_pylist() for batch in rows.with_format("arrow").iter(batch_size=1024))
+    batches = rows.with_format("arrow").iter(batch_size=1024)
     return _typed_table(name, rows.column_names, batches, rows.features.to_dict(), _log.warning)
 
 
-def _with_head(rows: Iterator[Row]) -> tuple[Iterator[Row], list[Row]]:
-    first = list(islice(rows, ROWS_LOOKED_AT))
-    return chain(first, rows), [row for row in first if not row.is_empty]
+def _with_head(blocks: Iterator[Block]) -> tuple[Iterator[Block], list[Row]]:
+    first: list[Block] = []
+    rows: list[Row] = []
+    while len(rows) < ROWS_LOOKED_AT and (block := next(blocks, None)):
+        first.append(block)
+        rows += block.rows(ROWS_LOOKED_AT - len(rows))
+    return chain(first, blocks), [row for row in rows if not row.is_empty]
 
 
 def _grid_table(grid: Grid, tell: Tell) -> Table:
@@ -268,11 +265,11 @@ def _grid_table(grid: Grid, tell: Tell) -> Table:
         )
     elif layout.header is None:
         tell(f"{grid.name} has no header, so {_shown(layout.body[0])} is read as data.")
-    rows, head = _with_head(_grid_rows(grid, unit))
+    blocks, head = _with_head(grid_blocks(grid, unit))
     advice = "" if layout.is_sure else " If its first row is no header, choose by number, from 1."
     columns, is_typed = list(layout.columns.values()), grid.delimiter is None
     return Table(
-        grid.name, columns, rows, head, layout.header is not None, is_typed, tell, layout.names, advice
+        grid.name, columns, blocks, head, layout.header is not None, is_typed, tell, layout.names, advice
     )
 
 
@@ -281,53 +278,15 @@ def _shown(cells: Sequence[str]) -> str:
     return repr(text[:60] + "..." * (len(text) > 60))
 
 
-def _grid_rows(grid: Grid, unit: str) -> Iterator[Row]:
-    """A field that a row omits is None. Blank lines at the very end are rows only in a single column."""
-    columns = grid.layout.columns
-    names, width = list(columns.values()), max(columns) + 1
-    is_whole = len(columns) == width
-    blank: list[int] = []
-    for line, fields in grid.records:
-        if not fields and width > 1:
-            blank.append(line)
-            continue
-        while blank:
-            yield Row(f"{unit} {blank.pop(0)}", dict.fromkeys(names, ""))
-        if is_whole and len(fields) == width:
-            yield Row(f"{unit} {line}", dict(zip(names, fields, strict=False)))
-            continue
-        _check_width(grid, unit, (line, fields))
-        omitted = "" if is_blank(fields) else None
-        yield Row(
-            f"{unit} {line}",
-            {name: fields[at] if at < len(fields) else omitted for at, name in columns.items()},
-        )
-
-
-def _check_width(grid: Grid, unit: str, record: Record) -> None:
-    """Empty fields may trail a row, unless an unquoted delimiter may have pushed them there."""
-    layout, (line, fields) = grid.layout, record
-    width = len(layout.header_cells) or max(layout.columns) + 1
-    is_unusual = len(fields) > max(width, layout.usual_width)
-    before = fields[: min(layout.columns)] if layout.header is None else []
-    if is_blank(fields[min(width, layout.firm_width) if is_unusual else width :] + before):
-        return
-    has = "the first rows have" if layout.header is None else "the header has"
-    advice = f"Put quotes around a field that holds {grid.delimiter!r} or a line break"
-    if grid.delimiter is None:
-        advice = "Give every column a name in a header"
-    elif not is_unusual:
-        advice += ", or give every column a name in a header"
-    raise UserError(f"{unit} {line}: {len(fields)} fields, where {has} {width}. {advice}.")
-
-
 def _json_table(path: Path, records: Iterator[Placed], tell: Tell) -> Table:
-    rows, head = _with_head(Row(place, _as_text(record)) for place, record in records)
-    if not head:
+    rows = (Row(place, _as_text(record)) for place, record in records)
+    first = list(islice(rows, ROWS_LOOKED_AT))
+    if not (head := [row for row in first if not row.is_empty]):
         raise UserError(f"{path} is empty.")
     columns = list(dict.fromkeys(name for row in head for name in row.values))
     has_header = columns != [str(number + 1) for number in range(len(columns))]
-    return Table(str(path), columns, rows, head, has_header, is_typed=True, tell=tell)
+    blocks = blocks_of(chain(first, rows), columns)
+    return Table(str(path), columns, blocks, head, has_header, is_typed=True, tell=tell)
 
 
 def _parquet(path: Path, tell: Tell) -> Table:
@@ -335,7 +294,7 @@ def _parquet(path: Path, tell: Tell) -> Table:
     import pyarrow.parquet
 
     def batches() -> Iterator[Any]:
-        """The schema, then lists of rows."""
+        """The schema, then batches of rows."""
         with open_bytes(path) as stream:
             try:
                 # Parquet is read by seeking, which a gzip stream can do only by starting again.
@@ -343,7 +302,7 @@ def _parquet(path: Path, tell: Tell) -> Table:
                     pyarrow.BufferReader(stream.read()) if path.suffix.lower() == ".gz" else stream
                 )
                 yield file.schema_arrow
-                yield from (batch.to_pylist() for batch in file.iter_batches(1024))
+                yield from file.iter_batches(1024)
             except pyarrow.ArrowException as error:
                 raise UserError(f"Cannot read {path}: {error}") from error
 
@@ -355,16 +314,20 @@ def _parquet(path: Path, tell: Tell) -> Table:
 
 
 def _typed_table(
-    name: str, columns: Sequence[str], batches: Iterable[list[dict]], features: Mapping[str, Any], tell: Tell
+    name: str, columns: Sequence[str], batches: Iterable[Any], features: Mapping[str, Any], tell: Tell
 ) -> Table:
     classes = {column: _class_names(feature) for column, feature in features.items()}
 
-    def rows() -> Iterator[Row]:
-        for number, record in enumerate(chain.from_iterable(batches), 1):
-            values = {column: _as_text(value, classes.get(column, ())) for column, value in record.items()}
-            yield Row(f"{name}, row {number}", values)
+    def blocks() -> Iterator[Block]:
+        start = 1
+        for batch in filter(len, batches):
+            texts = {
+                column: list(map(_as_text, values, repeat(classes.get(column, ()))))
+                for column, values in batch.to_pydict().items()
+            }
+            yield Block(Places(f"{name}, row", range(start, start := start + len(batch))), texts)
 
-    return Table(name, columns, *_with_head(rows()), is_typed=True, tell=tell)
+    return Table(name, columns, *_with_head(blocks()), is_typed=True, tell=tell)
 
 
 def _class_names(feature: Any) -> Sequence[str]:

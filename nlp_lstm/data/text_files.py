@@ -104,7 +104,9 @@ def decode_stream(stream: BufferedIOBase, encoding: str, name: str) -> Iterator[
         if not last:
             text = text.removeprefix("\ufeff")
         held = "\r" if data and text.endswith("\r") else ""  # Its LF may start the next piece.
-        if text := text.removesuffix(held).replace("\r\n", "\n"):
+        if "\r" in text:  # Far quicker to find than two characters.
+            text = text.removesuffix(held).replace("\r\n", "\n")
+        if text:
             line += text.count("\n")
             last = text[-1]
             yield text

@@ -7,7 +7,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from nlp_lstm.data.table_layout import ROWS_LOOKED_AT, Grid, Layout, Record, name_key
+from nlp_lstm.data.grids import Grid
+from nlp_lstm.data.table_layout import ROWS_LOOKED_AT, Layout, Record, name_key
 from nlp_lstm.data.text_files import open_bytes
 from nlp_lstm.errors import UserError
 
@@ -57,7 +58,7 @@ def _grid(path: Path, sheet: Any, names: Collection[str]) -> Grid:
     records: Iterator[Record] = ((number, list(map(_text, row))) for number, row in rows)
     head = list(islice(records, sheet.start[0], sheet.start[0] + ROWS_LOOKED_AT))
     layout = Layout(head, names)
-    return Grid(f"{path}, sheet {sheet.name!r}", layout, chain(head[layout.start :], records))
+    return Grid(f"{path}, sheet {sheet.name!r}", layout, [chain(head[layout.start :], records)])
 
 
 def _columns(grid: Grid) -> set[str]:
