@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,12 +11,14 @@ import torch
 from nlp_lstm.checks import check_fields
 from nlp_lstm.data.batch import Batch, Shard
 from nlp_lstm.data.buckets import EvaluationBuckets
+from nlp_lstm.data.number_spellings import is_complete
 from nlp_lstm.data.series import Recording
 from nlp_lstm.data.timeline import LONGEST_SEASON
 from nlp_lstm.errors import UserError
 
 # Beyond it, sums of squares could overflow fp32.
 _MOST_DEVIATIONS = 1e15
+_LONG_AXIS = 2048
 
 
 @dataclass(frozen=True)
@@ -44,18 +47,48 @@ class Scaling:
 
     @classmethod
     def fit(cls, values: np.ndarray) -> Self:
-        varies = np.nanmax(values, 0) > np.nanmin(values, 0)
-        return cls(np.nanmean(values, 0).tolist(), np.where(varies, np.nanstd(values, 0), 1.0).tolist())
+        if not is_complete(values):
+            varies = np.nanmax(values, 0) > np.nanmin(values, 0)
+            return cls(np.nanmean(values, 0).tolist(), np.where(varies, np.nanstd(values, 0), 1.0).tolist())
+        means = values.mean(0)
+        squares = _by_column(np.subtract, values, means)
+        deviations = np.sqrt(np.square(squares, out=squares).mean(0))
+        for column in np.flatnonzero(values[0] == values[-1]):
+            if not np.ptp(values[:, column]):
+                deviations[column] = 1.0
+        return cls(means.tolist(), deviations.tolist())
 
-    def standardised(self, values: np.ndarray, name: str) -> np.ndarray:
-        """`name` is that of the recording."""
-        scaled = (values - self.means) / self.deviations
-        if (is_far := np.abs(scaled) > _MOST_DEVIATIONS).any():
+    def standardised(self, values: np.ndarray, *names: str) -> np.ndarray:
+        """Of one recording's [T, C], or of [B, T, C] with the name of each one's recording."""
+        scaled = _by_column(np.subtract, values, self.means)
+        scaled = _by_column(np.divide, scaled, self.deviations, out=scaled)
+        if (
+            not np.vdot(scaled, scaled) < _MOST_DEVIATIONS**2
+            and (is_far := abs(scaled) > _MOST_DEVIATIONS).any()
+        ):
+            name = names[is_far.argmax() * len(names) // is_far.size]
             raise UserError(f"The value {values[is_far][0]:g} in {name} is too far from those of training.")
         return scaled.astype(np.float32)
 
     def restored(self, values: np.ndarray) -> np.ndarray:
-        return values.astype(np.float64) * self.deviations + self.means
+        scaled = _by_column(np.multiply, values, self.deviations)
+        return _by_column(np.add, scaled, self.means, out=scaled)
+
+
+def _by_column(
+    operation: np.ufunc,
+    values: np.ndarray,
+    columns: Sequence[float] | np.ndarray,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """`operation(values [..., C], columns [C])` in float64, over long rows, as NumPy is slow over short ones."""
+    out = np.empty(values.shape) if out is None else out
+    tiled = np.tile(np.asarray(columns, np.float64), max(1, _LONG_AXIS // len(columns)))
+    given, found = values.reshape(-1), out.reshape(-1)
+    whole = given.size - given.size % len(tiled)
+    operation(given[:whole].reshape(-1, len(tiled)), tiled, out=found[:whole].reshape(-1, len(tiled)))
+    operation(given[whole:], tiled[: given.size - whole], out=found[whole:])
+    return out
 
 
 @dataclass(frozen=True)
@@ -72,6 +105,8 @@ def filled(values: np.ndarray) -> np.ndarray:
 
     Those before a column's first value become that one.
     """
+    if is_complete(values):
+        return values
     known = ~np.isnan(values)
     latest = np.maximum.accumulate(np.where(known, np.arange(len(values))[:, None], known.argmax(0)), axis=0)
     return np.take_along_axis(values, latest, 0)
@@ -99,26 +134,30 @@ class Windows:
 
     def __init__(self, parts: Sequence[Part], span: Span, scaling: Scaling, scored: bool) -> None:
         self._span, self._scored = span, scored
-        inputs, targets, origins, phases, self._labels = [], [], [], [], []
+        # The first forecast row of each window, part by part.
+        self._rows: list[tuple[Recording, np.ndarray]] = []
+        targets, origins, phases = [], [], []
         offset = 0
         for part in parts:
-            values = scaling.standardised(part.recording.values[: part.stop], part.recording.name)
-            inputs.append(np.nan_to_num(filled(values)))
-            targets.append(values)
+            targets.append(scaling.standardised(part.recording.values[: part.stop], part.recording.name))
             first = max(part.start, span.context if scored else span.lookback)
             rows = np.arange(first, part.stop - span.horizon + 1)
+            self._rows.append((part.recording, rows))
             origins.append(rows + offset)
             phases.append(part.recording.phases_of(rows, span.season))
-            offset += len(values)
-            if scored and len(rows):
-                dates = part.recording.dates_of(rows) or [f"row {row + 1}" for row in rows]
-                key = "" if part.recording.key is None else f"{part.recording.key}, "
-                self._labels += [f"{key}{date}" for date in dates]
-        self._inputs, self._targets = np.concatenate(inputs), np.concatenate(targets)
-        self._known_before = np.pad((~np.isnan(self._targets)).cumsum(0, dtype=np.int32), ((1, 0), (0, 0)))
-        # The first forecast row of each window.
+            offset += len(targets[-1])
+        self._inputs = self._targets = np.concatenate(targets)
         every = np.concatenate(origins)
-        counts = (self._known(every, every + span.horizon) * self._has_history(every)).sum(1)
+        # Which values are known, and how many before each row. They are None where all are.
+        self._is_known = self._known_before = None
+        if is_complete(self._targets):
+            counts = np.full(len(every), span.horizon * self._targets.shape[1])
+        else:
+            self._is_known = ~np.isnan(self._targets)
+            self._known_before = np.pad(self._is_known.cumsum(0, dtype=np.int32), ((1, 0), (0, 0)))
+            self._inputs = np.nan_to_num(np.concatenate(list(map(filled, targets))))
+            self._targets = np.nan_to_num(self._targets)
+            counts = (self._known(every, every + span.horizon) * self._has_history(every)).sum(1)
         self._kept = np.flatnonzero(counts)
         self._origins, self._counts = every[self._kept], counts[self._kept]
         self._phases = np.concatenate(phases)[self._kept]
@@ -146,26 +185,43 @@ class Windows:
         """All but "phase" [B] are [B, steps, C]. An index past the last window starts again from the first."""
         indices = indices % len(self)
         own, span = indices[shard.rows], self._span
-        origins, ahead = self._origins[own, None], np.arange(span.horizon)
-        future = self._targets[origins + ahead]
-        arrays = {
-            "history": self._inputs[origins + np.arange(-span.lookback, 0)],
-            "phase": self._phases[own],
-            "future": np.nan_to_num(future),
-            "known": ~np.isnan(future) & self._has_history(origins),
-        }
+        origins = self._origins[own]
+        future = _stretches(self._targets, origins, span.horizon)
+        if self._is_known is None:
+            known = np.ones(future.shape, bool)
+        else:
+            known = _stretches(self._is_known, origins, span.horizon) & self._has_history(origins[:, None])
+        history = _stretches(self._inputs, origins - span.lookback, span.lookback)
+        arrays = {"history": history, "phase": self._phases[own], "future": future, "known": known}
         if self._scored:
-            arrays["seasonal"] = self._inputs[origins - span.season + ahead % span.season]
+            seasonal = origins[:, None] - span.season + np.arange(span.horizon) % span.season
+            arrays["seasonal"] = self._inputs.take(seasonal, 0)
         count = int(self._counts[indices].sum())
         return Batch(
             {name: torch.from_numpy(array) for name, array in arrays.items()},
             global_count=count,
             global_tokens=count,
-            texts=[self._labels[index] for index in self._kept[own]] if self._scored else (),
+            texts=[self._labels[index] for index in self._kept[own].tolist()] if self._scored else (),
         )
 
+    @cached_property
+    def _labels(self) -> list[str]:
+        labels = []
+        for recording, rows in self._rows:
+            dates = (len(rows) and recording.dates_of(rows)) or [f"row {row + 1}" for row in rows.tolist()]
+            key = "" if recording.key is None else f"{recording.key}, "
+            labels += [f"{key}{date}" for date in dates]
+        return labels
+
     def _known(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        assert self._known_before is not None
         return self._known_before[stops] - self._known_before[starts]
 
     def _has_history(self, origins: np.ndarray) -> np.ndarray:
         return self._known(origins - self._span.lookback, origins) > 0
+
+
+def _stretches(values: np.ndarray, starts: np.ndarray, length: int) -> np.ndarray:
+    """[B, length, C] from [T, C], each copied in one piece."""
+    shape, strides = (len(values) - length + 1, length, values.shape[1]), (values.strides[0], *values.strides)
+    return np.ndarray(shape, values.dtype, values, 0, strides)[starts]

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
+from nlp_lstm.data.number_spellings import is_complete
 from nlp_lstm.data.series import Recording, SeriesFormat, SeriesReader
 from nlp_lstm.data.sheets import as_sheet, read_sheet
 from nlp_lstm.data.text_files import find_files
@@ -29,6 +30,18 @@ from nlp_lstm.tasks.forecast_network import ForecasterSettings, ForecastNetwork
 _log = logging.getLogger(__name__)
 
 _SERIES_FILE = "series.json"
+
+
+class Ending(NamedTuple):
+    """What a forecast needs of a recording."""
+
+    name: str
+    # Its last [lookback, C] values, none of them missing.
+    window: np.ndarray
+    # The place in the season of the step after them.
+    phase: int
+    # The series and the dates, for the record.
+    heading: Record
 
 
 class Forecaster(Task):
@@ -91,15 +104,13 @@ class Forecaster(Task):
 
     def read(self, given: Any, name: str = "the input") -> list[Recording]:
         reader = SeriesReader(self.format, is_settled=True)
-        whole = reader.read_array(given, name)
-        recordings = reader.read(as_sheet(given, name)) if whole is None else [whole]
+        recordings = reader.read(as_sheet(given, name))
         check_dated(recordings, self.settings)
         for note in reader.told():
             _log.warning("%s", note)
         return recordings
 
-    def last_window(self, recording: Recording) -> tuple[np.ndarray, np.ndarray]:
-        """The standardised [lookback, C] at its end, and the phase of the step after it."""
+    def ending(self, recording: Recording) -> Ending:
         lookback, count = self.span.lookback, len(recording.values)
         if count < lookback:
             advice = " A line of input is a whole history. For a value on each line, give a file." * (
@@ -109,39 +120,46 @@ class Forecaster(Task):
                 f"The model reads the last {lookback} steps, but {recording.name} has {count}.{advice}"
             )
         window = recording.values[-lookback:]
-        if (missing := np.isnan(window)).any():
-            if (empty := missing.all(0)).any():
+        if not is_complete(window):
+            if (empty := np.isnan(window).all(0)).any():
                 column = self.columns[empty.argmax()]
                 raise UserError(f"{column!r} has no value in the last {lookback} steps of {recording.name}.")
             window = filled(recording.values)[-lookback:]
-        history = self.scaling.standardised(window, recording.name)
-        return history, recording.phases_of(np.array(count), self.span.season)
+        heading: Record = {} if recording.key is None else {"series": recording.key}
+        phase = 0
+        if recording.dates is not None:
+            heading["dates"] = recording.dates_of(count + np.arange(self.span.horizon))
+            phase = int(recording.phases_of(np.array(count), self.span.season))
+        # A view would keep all of a long recording in memory.
+        return Ending(recording.name, window.copy() if count > lookback else window, phase, heading)
 
     def predict(self, inputs: Iterable[Any], batch_size: int) -> Iterator[Record]:
         """An input with a series column has a record for each of its series."""
         if isinstance(inputs, Mapping) or hasattr(inputs, "reset_index"):
             raise UserError("predict takes a list of inputs. For a single table, write predict([table]).")
-        recordings = (
-            each for number, given in enumerate(inputs, 1) for each in self.read(given, f"input {number}")
-        )
-        ends = ((self.last_window(each), self._heading(each)) for each in recordings)
-        while batch := list(islice(ends, batch_size)):
-            forecasts = self.forecast([window for window, _ in batch])
-            for (_, heading), values in zip(batch, forecasts, strict=True):
-                yield {**heading, "forecast": dict(zip(self.columns, values.T.tolist(), strict=True))}
+        endings = map(self.ending, self._recordings(inputs))
+        while batch := list(islice(endings, batch_size)):
+            for ending, values in zip(batch, self.forecast(batch).mT.tolist(), strict=True):
+                yield {**ending.heading, "forecast": dict(zip(self.columns, values, strict=True))}
 
-    def forecast(self, windows: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-        """[B, horizon, C] in the original units, for what `last_window` gave."""
-        inputs = (torch.from_numpy(np.stack(part)).to(self.device) for part in zip(*windows, strict=True))
+    def forecast(self, endings: Sequence[Ending]) -> np.ndarray:
+        """[B, horizon, C] in the original units."""
+        names, windows, phases, _ = zip(*endings, strict=True)
+        history = self.scaling.standardised(np.array(windows), *names)
+        inputs = (torch.from_numpy(each).to(self.device) for each in (history, np.array(phases)))
         with self.evaluating():
             found = self.network(*inputs)
         return self.scaling.restored(found.cpu().numpy())
 
-    def _heading(self, recording: Recording) -> Record:
-        dates = recording.dates_of(len(recording.values) + np.arange(self.span.horizon))
-        return {
-            key: value for key, value in (("series", recording.key), ("dates", dates)) if value is not None
-        }
+    def _recordings(self, inputs: Iterable[Any]) -> Iterator[Recording]:
+        arrays = SeriesReader(self.format, is_settled=True)
+        for number, given in enumerate(inputs, 1):
+            name = f"input {number}"
+            # An array has no dates.
+            if not self.settings.season_profile and (whole := arrays.read_array(given, name)):
+                yield whole
+            else:
+                yield from self.read(given, name)
 
     def exhibits(self, batches: Iterable[Batch], split: str) -> list[Exhibit]:
         return forecast_exhibits.exhibits(self, batches, split)

@@ -247,9 +247,10 @@ def _check_split(split: Any) -> None:
 
 
 def _fit_scaling(parts: Sequence[Part], format: SeriesFormat) -> Scaling:
-    values = np.concatenate([part.recording.values[: part.stop] for part in parts])
-    for column, is_empty in zip(format.target_columns or (), np.isnan(values).all(0), strict=True):
-        if is_empty:
+    stretches = [part.recording.values[: part.stop] for part in parts]
+    values = np.concatenate(stretches) if stretches[1:] else stretches[0]
+    for at, column in enumerate(format.target_columns or ()):
+        if np.isnan(values[0, at]) and np.isnan(values[:, at]).all():
             raise UserError(
                 f"{column!r} has no value in the training part. Leave it out with data.target_columns."
             )

@@ -78,7 +78,7 @@ def inspect(model: "Forecaster", text: str) -> Picture:
     recording = model.read(read_sheet(path, DEFAULT_ENCODING) if is_file else text)[0]
     lookback, horizon, length = model.span.lookback, model.span.horizon, model.network.segment
     with watching(model.network.recurrent) as inputs:
-        forecast = model.forecast([model.last_window(recording)])[0]
+        forecast = model.forecast([model.ending(recording)])[0]
     lines = {
         "history": np.pad(recording.values[-lookback:], ((0, horizon), (0, 0)), constant_values=np.nan),
         "forecast": np.pad(forecast, ((lookback, 0), (0, 0)), constant_values=np.nan),

@@ -1,5 +1,6 @@
 """A forecaster's errors, always beside those of the two baselines."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -21,13 +22,14 @@ def error_metrics(
 ) -> dict[str, float]:
     """The means over all columns are on the standardised scale, and each column's own are in its units."""
     overall, details = {}, {}
-    for prefix, (squared, absolute) in zip(_PREFIXES, sums, strict=True):
-        overall[f"{prefix}mse"] = float(squared.sum() / counts.sum())
-        overall[f"{prefix}mae"] = float(absolute.sum() / counts.sum())
-        for index in counts.nonzero()[:, 0].tolist():
-            column, count, deviation = columns[index], counts[index], deviations[index]
-            details[f"{prefix}rmse/{column}"] = float((squared[index] / count).sqrt()) * deviation
-            details[f"{prefix}mae/{column}"] = float(absolute[index] / count) * deviation
+    scored = counts.nonzero()[:, 0].tolist()
+    means, own = (sums.sum(2) / counts.sum()).tolist(), (sums / counts).tolist()
+    for prefix, (mse, mae), (squared, absolute) in zip(_PREFIXES, means, own, strict=True):
+        overall[f"{prefix}mse"], overall[f"{prefix}mae"] = mse, mae
+        for index in scored:
+            column, deviation = columns[index], deviations[index]
+            details[f"{prefix}rmse/{column}"] = math.sqrt(squared[index]) * deviation
+            details[f"{prefix}mae/{column}"] = absolute[index] * deviation
     return overall | details
 
 
