@@ -1,10 +1,11 @@
 """Recordings as log-mel features. Only reading a file needs the `audio` extra."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -47,16 +48,20 @@ def log_mel(sound: Sound, bands: int, highest_frequency: float) -> np.ndarray:
     samples = sound.samples.reshape(len(sound.samples), -1).mean(1, dtype=np.float64)
     width, size = round(_WINDOW_SECONDS * sound.rate), round(_TRANSFORM_SECONDS * sound.rate)
     starts = np.arange(frame_count(len(samples), sound.rate)) * sound.rate // FRAMES_PER_SECOND
-    padded = np.pad(samples - samples.mean(), (width // 2, width))
-    windows = np.lib.stride_tricks.sliding_window_view(padded, width)
-    taper, filters = np.hanning(width + 1)[:-1], _mel_filters(sound.rate, size, bands, highest_frequency)
+    padded = np.zeros(width // 2 + len(samples) + width)
+    padded[width // 2 : -width] = samples - samples.mean()
+    windows = np.ndarray((len(padded) - width + 1, width), padded.dtype, padded, 0, padded.strides * 2)
+    taper, filters = _taper(width), _mel_filters(sound.rate, size, bands, highest_frequency)
+    parts = (starts[first : first + _FRAMES_AT_ONCE] for first in range(0, len(starts), _FRAMES_AT_ONCE))
     power = np.concatenate(
-        [
-            np.abs(np.fft.rfft(windows[part] * taper, size)) ** 2 @ filters
-            for part in np.split(starts, range(_FRAMES_AT_ONCE, len(starts), _FRAMES_AT_ONCE))
-        ]
+        [np.abs(np.fft.rfft(windows[part] * taper, size)) ** 2 @ filters for part in parts]
     )
     return np.log(power / (power.max() or 1) + _FLOOR).astype(np.float32)
+
+
+@lru_cache(maxsize=16)
+def _taper(width: int) -> np.ndarray:
+    return np.hanning(width + 1)[:-1]
 
 
 @lru_cache(maxsize=16)
@@ -74,7 +79,7 @@ def _opened(path: Path) -> Iterator[Any]:
         raise missing_extra(f"Reading {path}", error.name, "audio") from error
     try:
         # Opened here, as the library calls a missing file a "system error".
-        with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
+        with path.open("rb") as stream, soundfile.SoundFile(_handle(stream)) as file:
             yield file
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
@@ -82,3 +87,8 @@ def _opened(path: Path) -> Iterator[Any]:
         raise UserError(
             f"Cannot read {path} as audio: {error.error_string} WAV, FLAC, Ogg and MP3 files can be read."
         ) from error
+
+
+def _handle(stream: BinaryIO) -> BinaryIO | int:
+    """A descriptor spares the library many calls back into Python. On Windows, it may have descriptors of its own."""
+    return stream if os.name == "nt" else os.dup(stream.fileno())

@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_cache_path
 
@@ -16,6 +17,7 @@ from nlp_lstm.errors import UserError
 _log = logging.getLogger(__name__)
 
 _SECONDS_OF_SILENT_WAITING = 5
+_BYTES_AT_ONCE = 1 << 16
 
 
 def cache_root() -> Path:
@@ -62,9 +64,12 @@ def _acquire(folder: Path) -> AbstractContextManager[object]:
         return lock.acquire()
 
 
-def file_digest(path: Path) -> str:
+def file_digest(path: Path, new_hash: Callable[[], Any] = hashlib.sha256) -> str:
+    digest = new_hash()
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        with path.open("rb", buffering=0) as file:
+            while part := file.read(_BYTES_AT_ONCE):  # `hashlib.file_digest` is slow for many small files.
+                digest.update(part)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    return digest.hexdigest()

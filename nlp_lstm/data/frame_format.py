@@ -1,11 +1,12 @@
 """What a model's frames are, and how a file, an array or a sound becomes its steps."""
 
+import math
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -13,13 +14,23 @@ from torch import Tensor
 from nlp_lstm.checks import check_integer
 from nlp_lstm.data import audio
 from nlp_lstm.data.audio import Sound
+from nlp_lstm.data.number_spellings import is_complete
+from nlp_lstm.data.text_files import typed_path
 from nlp_lstm.errors import UserError
 from nlp_lstm.limits import FRAMES
+
+Result = TypeVar("Result")
 
 SUFFIXES = (".npy", *audio.SUFFIXES)
 # Speech has little above it.
 _HIGHEST_FREQUENCY = 8000
 _BANDS, _AUDIO_STACK = 40, 2
+# How `np.save` starts a file of numbers. NumPy takes longer to parse that than to read a short sequence.
+_NPY_START = re.compile(
+    rb"\x93NUMPY\x01\x00v\x00\{'descr': '([<>|](?:[iu][1248]|f[248]))', 'fortran_order': False, "
+    rb"'shape': \(([1-9]\d*),(?: ([1-9]\d*))?\), \} *\n"
+)
+_NPY_START_BYTES, _MOST_NUMBERS_READ = 128, 1 << 20
 
 
 class Clip(NamedTuple):
@@ -59,15 +70,17 @@ class FrameFormat:
     ) -> Self:
         """The settings that are None follow from the training data."""
         first = clips[0]
-        if other := next((clip for clip in clips if clip.is_audio != first.is_audio), None):
+        is_audio = first.is_audio
+        if other := next((clip for clip in clips if clip.is_audio != is_audio), None):
             raise UserError(f"{other.place}: a model reads audio or arrays, and {first.name} is the other.")
-        if not first.is_audio:
+        if not is_audio:
             if bands is not None or highest_frequency is not None:
                 raise UserError(f"data.mel_bands and data.highest_frequency are for audio, not {first.name}.")
-            with _naming(first.place):
-                return cls(_array(first.source).shape[1], stack or 1)
+            return cls(_read(first, _array).shape[1], stack or 1)
         # What only some recordings can hold would let a model tell them apart by their rate.
-        highest_frequency = highest_frequency or min(_HIGHEST_FREQUENCY, min(map(_rate, clips)) // 2)
+        highest_frequency = highest_frequency or min(
+            _HIGHEST_FREQUENCY, min(_read(clip, _rate) for clip in clips) // 2
+        )
         return cls(bands or _BANDS, stack or _AUDIO_STACK, highest_frequency)
 
     def __str__(self) -> str:
@@ -77,12 +90,12 @@ class FrameFormat:
     def frames(self, source: Any) -> np.ndarray:
         """[T, features] in fp32, from a path, an array, `(samples, rate)` or a `Clip`."""
         if isinstance(source, Clip):
-            with _naming(source.place):
-                return self.frames(source.source)
-        if isinstance(source, str | os.PathLike):
-            if not str(source).strip() or "\0" in str(source):
-                raise UserError(f"{str(source)!r} is not the path of a .npy or audio file.")
-            source = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for an unknown user)
+            return _read(source, self.frames)
+        if not isinstance(source, np.ndarray) and isinstance(source, str | os.PathLike):
+            if not (name := str(source)).strip() or "\0" in name:
+                raise UserError(f"{name!r} is not the path of a .npy or audio file.")
+            if not isinstance(source, Path) or name.startswith("~"):
+                source = typed_path(os.fspath(source))
         if _is_audio(source):
             if self.highest_frequency is None:
                 raise UserError(
@@ -117,9 +130,8 @@ def _is_audio(source: Any) -> bool:
     return is_pair and np.isscalar(source[1]) and not np.isscalar(source[0])
 
 
-def _rate(clip: Clip) -> int:
-    with _naming(clip.place):
-        return clip.source.rate if isinstance(clip.source, Sound) else audio.read_rate(Path(str(clip.source)))
+def _rate(source: Any) -> int:
+    return source.rate if isinstance(source, Sound) else audio.read_rate(source)
 
 
 def _sound(source: Any) -> Sound:
@@ -136,12 +148,24 @@ def _array(source: Any) -> np.ndarray:
     values = source
     if isinstance(source, Path):
         try:
-            values = np.lib.format.open_memmap(source, "r")  # It runs no pickle, and trusts no stated size.
+            values = _load(source)
         except OSError as error:
             raise UserError(f"Cannot read {source}: {error.strerror}.") from error
         except (ValueError, EOFError) as error:
             raise UserError(f"{source} is not a .npy file of numbers: {error}") from error
     return _checked(values, _called(source), "frame", "feature", audio.FRAMES_PER_SECOND)
+
+
+def _load(path: Path) -> np.ndarray:
+    """It runs no pickle, and trusts no stated size."""
+    with path.open("rb", buffering=0) as file:
+        if start := _NPY_START.fullmatch(file.read(_NPY_START_BYTES)):
+            shape = [int(size) for size in start.groups()[1:] if size]
+            if math.prod(shape) <= _MOST_NUMBERS_READ:
+                values = np.empty(shape, start[1].decode())
+                if file.readinto(values.data) == values.nbytes:
+                    return values
+    return np.lib.format.open_memmap(path, "r")
 
 
 def _checked(values: Any, name: str, row: str, column: str, rate: int) -> np.ndarray:
@@ -157,9 +181,13 @@ def _checked(values: Any, name: str, row: str, column: str, rate: int) -> np.nda
     if not array.size:
         raise UserError(f"{name} has no {row}s.")
     FRAMES.check(audio.frame_count(len(array), rate), name)
-    with np.errstate(over="ignore"):
-        array = np.array(array.reshape(len(array), -1), np.float32)
-    if not (finite := np.isfinite(array)).all():
+    array = array.reshape(len(array), -1)
+    if array.dtype == np.float32:
+        array = array.copy()
+    else:
+        with np.errstate(over="ignore"):
+            array = array.astype(np.float32)
+    if not is_complete(array) and not (finite := np.isfinite(array)).all():
         raise UserError(
             f"{name} has a missing or infinite value in {row} {finite.all(1).argmin():,}, counting from 0."
         )
@@ -170,9 +198,8 @@ def _called(source: Any) -> str:
     return str(source) if isinstance(source, Path) else "An input"
 
 
-@contextmanager
-def _naming(place: str) -> Iterator[None]:
+def _read(clip: Clip, read: Callable[[Any], Result]) -> Result:
     try:
-        yield
+        return read(clip.source)
     except UserError as error:
-        raise UserError(f"{place}: {error}") from error
+        raise UserError(f"{clip.place}: {error}") from error

@@ -1,5 +1,6 @@
 """Where sequences of frames come from: tables, a folder for each class, or a generated demo."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -11,13 +12,15 @@ import numpy as np
 from nlp_lstm.data.audio import Sound
 from nlp_lstm.data.cache import file_digest
 from nlp_lstm.data.frame_format import Clip, names_frames
-from nlp_lstm.data.frame_tables import FrameColumns, listed_path, read_clips
+from nlp_lstm.data.frame_tables import ClipTable, FrameColumns, listed_path, read_clips
 from nlp_lstm.data.generated_frames import generate_speech, generate_strokes
 from nlp_lstm.data.origin import Origin
 from nlp_lstm.data.tables import SUFFIXES, holds_table, tables_among
 from nlp_lstm.data.text_files import find_files, format_suffix, read_text, split_lines, typed_path
 from nlp_lstm.data.text_sources import Paths, path_names
 from nlp_lstm.errors import UserError
+
+_log = logging.getLogger(__name__)
 
 DEMOS: dict[str, Callable[[str], Iterator[tuple[np.ndarray | Sound, str]]]] = {
     "strokes": generate_strokes,
@@ -42,6 +45,8 @@ class FrameFiles:
         self._names, self._encoding = path_names(paths), encoding
         self._tables: list[Path] = []
         self._filed: list[Clip] = []
+        # Those that `identity` had to read, with the columns that it was given and what there is to tell.
+        self._manifests: dict[Path, tuple[FrameColumns, ClipTable, list[str]]] = {}
         for name in self._names:
             root, files = typed_path(name), find_files([name])
             tables = [root] if files == [root] else tables_among(files)
@@ -62,15 +67,20 @@ class FrameFiles:
         return ", ".join(self._names) or "an empty list of files"
 
     def identity(self, columns: FrameColumns) -> object:
+        from xxhash import xxh3_128  # SHA-256 would take longer than reading the files.
+
         clips = list(self._filed)
         for file in self._tables:
-            table = read_clips(file, self._encoding, columns, tell=lambda _: None)  # `read` tells.
+            notes: list[str] = []
+            table = read_clips(file, self._encoding, columns, tell=notes.append)
             if table.columns.path is not None:
-                clips += table.clips
+                own = list(table.clips)
+                self._manifests[file] = columns, replace(table, clips=iter(own)), notes
+                clips += own
         # A missing file is reported when it is read, with the line that names it.
         paths = [clip.source for clip in clips if isinstance(clip.source, Path)]
         listed = list(filter(os.path.isfile, paths))
-        files = [(str(file), file_digest(file)) for file in self._tables + listed]
+        files = [(str(file), file_digest(file, xxh3_128)) for file in self._tables + listed]
         return [self._encoding, self._names, files]
 
     def read(self, columns: FrameColumns) -> tuple[list[Clip], FrameColumns]:
@@ -78,13 +88,21 @@ class FrameFiles:
             raise UserError(f"{self._filed[0].place} holds no table of the files and their texts.")
         clips, found = list(self._filed), FrameColumns(columns.role)
         for file in self._tables:
-            table = read_clips(file, self._encoding, columns)
+            table = self._read_table(file, columns)
             clips, found = [*clips, *table.clips], table.columns
             # Later tables may have the same features in another order.
             columns = replace(columns, features=columns.features or found.features)
         if not clips:
             raise UserError(f"There are no sequences in {self}.")
         return clips, found
+
+    def _read_table(self, file: Path, columns: FrameColumns) -> ClipTable:
+        asked, table, notes = self._manifests.pop(file, (None, None, []))
+        if table is None or asked != columns:
+            return read_clips(file, self._encoding, columns)
+        for note in notes:
+            _log.warning("%s", note)
+        return table
 
 
 @dataclass(frozen=True)

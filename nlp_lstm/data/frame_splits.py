@@ -14,7 +14,7 @@ from nlp_lstm.data.progress import progress_bar
 from nlp_lstm.data.ragged import Ragged
 
 STEPS_FILE, _INDEX_FILE = "steps.f32", "sequences.json"
-_STEPS_AT_ONCE = 1 << 12
+_BYTES_AT_ONCE = 1 << 18
 # A feature that varies by less than this share of its size differs only by rounding.
 _LEAST_VARIATION = 1e-6
 
@@ -37,9 +37,9 @@ class FrameSplit:
         """One sequence at a time, so that a split need not fit in memory."""
         folder.mkdir()
         bounds = [0]
-        with (folder / STEPS_FILE).open("wb") as file:
+        with (folder / STEPS_FILE).open("wb", _BYTES_AT_ONCE) as file:
             for steps in sequences:
-                file.write(steps.tobytes())
+                file.write(steps.data)
                 bounds.append(bounds[-1] + len(steps))
         (folder / _INDEX_FILE).write_text(json.dumps([bounds, *_described(clips)]))
 
@@ -59,11 +59,18 @@ class FrameSplit:
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the deviation of each feature. A constant one has a deviation of 1."""
-        values = self.steps.values
-        parts = np.split(values, range(_STEPS_AT_ONCE, len(values), _STEPS_AT_ONCE))
-        mean = values.mean((0, 1), dtype=np.float64)
-        squares = np.sum([((part - mean) ** 2).sum((0, 1)) for part in parts], 0)
-        deviation = np.sqrt(squares / (len(values) * values.shape[1]))
+        frames = self.steps.values.reshape(-1, self.steps.values.shape[-1])
+        count = min(len(frames), max(1, _BYTES_AT_ONCE // (8 * frames.shape[1])))
+        # Measured from the first frame, a large offset costs no digits.
+        firsts, ones = np.tile(frames[0].astype(np.float64), (count, 1)), np.ones(count)
+        sums, squares = np.zeros((2, frames.shape[1]))
+        for start in range(0, len(frames), count):
+            part = frames[start : start + count].astype(np.float64)
+            part -= firsts[: len(part)]
+            sums += ones[: len(part)] @ part
+            squares += ones[: len(part)] @ np.square(part, out=part)
+        mean = firsts[0] + sums / len(frames)
+        deviation = np.sqrt((squares / len(frames) - (sums / len(frames)) ** 2).clip(min=0))
         return mean, np.where(deviation > _LEAST_VARIATION * np.abs(mean), deviation, 1.0)
 
 

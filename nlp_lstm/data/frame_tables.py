@@ -154,19 +154,33 @@ def lists_frames(file: Path, encoding: str, source: str | None) -> bool:
 def _path_columns(table: Table) -> list[str]:
     """Those whose first values all look like paths."""
     head = [row for row in table.head if not table.is_header(row)]
-    values = {name: [row.values[name] for row in head if row.values.get(name)] for name in table.columns}
-    return [name for name, given in values.items() if given and all(map(names_frames, given))]
+
+    def holds_paths(name: str) -> bool:
+        given = (value for row in head if (value := row.values.get(name)))
+        return names_frames(next(given, None)) and all(map(names_frames, given))
+
+    return list(filter(holds_paths, dict.fromkeys(table.columns)))
 
 
 def _manifest_clips(table: Table, folder: Path, path: str, target: str | None) -> Iterator[Clip]:
-    for row in table.rows if target is None else table.data_rows():
-        name = "" if row.is_empty or table.is_header(row) else row.required(path)
-        text = "" if target is None else (row.text(target) or "").strip()
-        yield Clip(listed_path(folder, name), text, row.place, name)
+    if target is None:
+        for row in table.rows:
+            name = "" if row.is_empty or table.is_header(row) else row.required(path)
+            yield Clip(listed_path(folder, name), "", row.place, name)
+        return
+    for block in table.data_blocks():
+        for row in block.odd_rows([path, target]):
+            row.required(path)
+            row.text(target)
+        names = map(str.strip, block.columns[path])
+        for name, text, place in zip(names, block.columns[target], block.places, strict=True):
+            yield Clip(listed_path(folder, name), (text or "").strip(), place, name)
 
 
 def listed_path(folder: Path, name: str) -> Path:
     """A list from another system may have backslashes, or accents in the other Unicode form."""
+    if name.isascii() and "\\" not in name and not name.startswith("~/"):
+        return folder / name
     forward = name.replace("\\", "/")
     spellings = dict.fromkeys(
         [name, forward, *(unicodedata.normalize(form, forward) for form in ("NFC", "NFD"))]

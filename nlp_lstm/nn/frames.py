@@ -23,7 +23,7 @@ class FrameProjection(nn.Linear):
         self.register_buffer("deviation", torch.ones(features))
 
     def standardized(self, frames: Tensor) -> Tensor:
-        return (frames - self.mean) / self.deviation
+        return (frames - self.mean).div_(self.deviation)
 
     def forward(self, steps: Tensor) -> Tensor:
         rows = self.standardized(steps).flatten(-2)

@@ -5,6 +5,7 @@ import json
 import logging
 import shutil
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -185,13 +186,15 @@ class FrameData:
             for split in self._origin.paths
             if (folder / split).exists()
         }
-        mean, deviation = splits["train"].moments()
+        with ThreadPoolExecutor(1) as hasher:
+            digests = hasher.map(_digest, [folder / split for split in splits], splits.values())
+            mean, deviation = splits["train"].moments()
         index = {
             **FrameReader(frame_format, found).to_json(),
             "splits": list(splits),
             "mean": mean.tolist(),
             "deviation": deviation.tolist(),
-            "digests": {f"{split} split": _digest(folder / split, part) for split, part in splits.items()},
+            "digests": {f"{split} split": digest for split, digest in zip(splits, digests, strict=True)},
         }
         (folder / "index.json").write_text(json.dumps(index))
 
@@ -199,7 +202,7 @@ class FrameData:
         """Identical sequences stay on one side, and every label is on both if it can be."""
         whole = (folder / "train").rename(folder / "whole")
         sequences = FrameSplit.load(whole, frame_format).sequences()
-        keys = [hashlib.sha256(steps.tobytes()).digest() for steps in sequences]
+        keys = [hashlib.sha256(steps.data).digest() for steps in sequences]
         labels = [label_key(clip.target) for clip in clips] if self.role == "label" else None
         what = f"sequences{' of each label' if labels else ''} in {source}"
         kept, held = split_off(keys, list(map(len, sequences)), what, labels)
