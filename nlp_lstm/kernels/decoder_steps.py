@@ -83,7 +83,8 @@ class _Buffers:
         tensors = {"input": parts[-1]["attentional"], "gain": gain, "bias": bias, "output": below}
         stages.append(Rows(normalizing_program(), tensors))
         for matrix in weights.matrices:
-            stages.append(Product(below, matrix, below := call.empty(Scope.TOKEN, 1, matrix.columns)))
+            stages.append(Product(below, matrix, out := call.empty(Scope.TOKEN, 1, matrix.columns)))
+            below = out
 
         self._logits, self._stages, self._width = below, stages, call.width
         self._state, self._embedded = state.numpy(), embedded.numpy()

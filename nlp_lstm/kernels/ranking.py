@@ -30,7 +30,8 @@ def _rank(values: Tensor, offsets: np.ndarray, groups: np.ndarray, counts: np.nd
     from nlp_lstm.kernels.ranking_loops import rank_groups
 
     (rows, width), room, values = values.shape, sum(counts.tolist()), values.float().contiguous()
-    # One array holds the inputs, the results and their number, as taking an array's address is slow.
+    # Taking an array's address is slow, so there is one. Its lines are the offsets, groups and counts, then
+    # the totals, rows and columns found, and last their number.
     table = np.empty((7, max(rows, len(counts), room)), np.int64)
     floats = table.view(np.float64)
     floats[0, :rows], table[1, :rows], table[2, : len(counts)] = offsets, groups, counts
