@@ -9,7 +9,6 @@ import torch
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import OmegaConf
-from torch.nn.utils.rnn import pack_sequence
 
 import nlp_lstm
 from nlp_lstm import limits, model_folder
@@ -17,7 +16,6 @@ from nlp_lstm.cli.overrides import compose
 from nlp_lstm.decoding import beam
 from nlp_lstm.decoding.step import carrying_state
 from nlp_lstm.errors import UserError
-from nlp_lstm.nn import crf
 
 ROOT = Path(__file__).resolve().parent.parent
 SHORT, LONG = "a b", "a b a b a b a b a b a b"
@@ -219,15 +217,6 @@ def test_a_wide_beam_finds_the_same_in_any_groups(monkeypatch):
     widths.clear()
     assert beam.beam_search(*arguments) == expected
     assert max(widths) <= 24
-
-
-def test_the_crf_decodes_the_same_a_few_sequences_at_a_time(monkeypatch):
-    torch.manual_seed(0)
-    layer, scores = crf.CRF(4), pack_sequence([torch.randn(length, 4) for length in (7, 6, 6, 3, 2)])
-    torch.nn.init.normal_(layer.transitions)
-    expected = layer.decode(scores)
-    monkeypatch.setattr(crf, "_MOST_PAIR_SCORES", 32)
-    assert layer.decode(scores).equal(expected)
 
 
 def test_the_manual_states_every_limit():

@@ -19,32 +19,32 @@ def ctc_loss(scores: PackedSequence, targets: Tensor, target_lengths: Tensor, bl
 
     A transcript that is too long for its steps adds nothing.
     """
-    layout, rows = Layout.of(scores), scores.data
+    rows = scores.data
     # On a GPU torch's loss has no deterministic gradient, so `trainer.deterministic` would refuse it.
     device = torch.device("cpu") if torch.are_deterministic_algorithms_enabled() else rows.device
     if engine_obstacle("numba", device, torch.float32):
-        return library_ctc_loss(rows, layout, targets, target_lengths, blank)
+        return library_ctc_loss(scores, targets, target_lengths, blank)
+    Layout.of(scores)  # Checks the batch sizes.
     inputs = rows.cpu(), scores.batch_sizes, targets.cpu(), target_lengths, blank
     differentiates = torch.is_grad_enabled() and rows.requires_grad
-    return (_Loss.apply(*inputs) if differentiates else _run(*inputs, None)).to(rows.device)
+    return (_Loss.apply(*inputs) if differentiates else _run(None, *inputs)).to(rows.device)
 
 
-def library_ctc_loss(
-    rows: Tensor, layout: Layout, targets: Tensor, target_lengths: Tensor, blank: int
-) -> Tensor:
+def library_ctc_loss(scores: PackedSequence, targets: Tensor, target_lengths: Tensor, blank: int) -> Tensor:
+    layout, rows = Layout.of(scores), scores.data
     padded = rows.new_zeros(layout.steps, layout.rows, rows.shape[1])
     padded = padded.index_put((layout.step_of_token, layout.row_of_token), rows)
-    lengths = (layout.batch_sizes > torch.arange(layout.rows, device="cpu")[:, None]).sum(1)
+    lengths = (scores.batch_sizes > torch.arange(layout.rows, device="cpu")[:, None]).sum(1)
     return functional.ctc_loss(padded, targets, lengths, target_lengths, blank, "sum", zero_infinity=True)
 
 
 def _run(
+    grad: Tensor | None,
     rows: Tensor,
     batch_sizes: Tensor,
     targets: Tensor,
     target_lengths: Tensor,
     blank: int,
-    grad: Tensor | None,
 ) -> Tensor:
     """The loss. It adds its gradient to `grad`."""
     from nlp_lstm.kernels import ctc_loops  # Numba is slow to import.
@@ -66,14 +66,8 @@ def _run(
     integer_work, work = targets.new_empty(workers, 2 + kept, width), losses.new_empty(workers, 4, width)
     arguments = [rows.data_ptr(), batch_sizes.data_ptr(), tokens, steps, vocabulary]
     arguments += [targets.data_ptr(), bounds.data_ptr(), blank, losses.data_ptr()]
-    arguments += [
-        0 if grad is None else grad.data_ptr(),
-        kept,
-        width,
-        integer_work.data_ptr(),
-        work.data_ptr(),
-    ]
-    launch(ctc_loops.losses, workers, arguments)
+    arguments += [0 if grad is None else grad.data_ptr(), kept, width]
+    launch(ctc_loops.losses, workers, [*arguments, integer_work.data_ptr(), work.data_ptr()])
     return losses.sum().float()
 
 
@@ -81,7 +75,7 @@ class _Loss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, *others: Any) -> Tensor:
         grad = rows.new_zeros(rows.shape, dtype=torch.float32)
-        loss = _run(rows, *others, grad)
+        loss = _run(grad, rows, *others)
         ctx.save_for_backward(grad)
         return loss
 

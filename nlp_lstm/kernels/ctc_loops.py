@@ -65,7 +65,7 @@ def _narrow(wide: int, scale: int) -> float:
 
 
 @device_function
-def _widen(value: float, scale: int) -> int:
+def _widen(value: float, scale: int) -> Any:
     """`value` times the power of two `scale`."""
     return max((np.float64(value).view(np.int64) >> _CUT_BITS) - _BIAS + scale, _ZERO)
 
@@ -80,7 +80,7 @@ def _ways_in(before: Any, state: int, skips: int) -> tuple[float, float, float, 
 
 
 @device_function
-def _exp(log: float) -> tuple[float, int]:
+def _exp(log: float) -> tuple[float, Any]:
     """A number near 1, and the power of two that it is to be multiplied by."""
     exponent = np.rint(log * (1 / _LN2))
     rest, series = log - exponent * _LN2, 1.0

@@ -62,7 +62,8 @@ class CRF(nn.Module):
 
         self._checked_layout(scores)
         rows = scores.data
-        return crf.best_paths(rows.cpu().double(), self.table().cpu(), scores.batch_sizes).to(rows.device)
+        search = torch.compiler.disable(crf.best_paths) if torch.compiler.is_compiling() else crf.best_paths
+        return search(rows.cpu().double(), self.table().cpu(), scores.batch_sizes).to(rows.device)
 
     def _checked_layout(self, scores: PackedSequence) -> Layout:
         """The kernels take shapes on trust."""

@@ -5,7 +5,6 @@ import torch
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 
 from nlp_lstm.kernels.ctc import ctc_loss, library_ctc_loss
-from nlp_lstm.kernels.layout import Layout
 
 BLANK = 2
 
@@ -20,7 +19,8 @@ def check_against_torch(packed, targets, lengths):
     found = ctc_loss(scores, targets, lengths, BLANK)
     with torch.no_grad():
         assert ctc_loss(scores, targets, lengths, BLANK) == found
-    expected = library_ctc_loss(logits.double().log_softmax(1), Layout.of(packed), targets, lengths, BLANK)
+    exact = PackedSequence(logits.double().log_softmax(1), packed.batch_sizes)
+    expected = library_ctc_loss(exact, targets, lengths, BLANK)
     torch.testing.assert_close(found, expected.float())
     torch.testing.assert_close(*(torch.autograd.grad(3 * loss, logits) for loss in (found, expected)))
 
