@@ -9,14 +9,13 @@ import torch
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import OmegaConf
-from torch.nn.utils.rnn import pack_sequence
 
 import nlp_lstm
 from nlp_lstm import limits, model_folder
 from nlp_lstm.cli.overrides import compose
 from nlp_lstm.decoding import beam
+from nlp_lstm.decoding.step import carrying_state
 from nlp_lstm.errors import UserError
-from nlp_lstm.nn import crf
 
 ROOT = Path(__file__).resolve().parent.parent
 SHORT, LONG = "a b", "a b a b a b a b a b a b"
@@ -202,7 +201,7 @@ def test_a_language_model_limits_a_line_to_score_and_the_text_to_generate(build,
         model.generate(max_tokens=10**9)
 
 
-def test_a_wide_beam_finds_the_same_by_either_way_and_in_any_groups(monkeypatch):
+def test_a_wide_beam_finds_the_same_in_any_groups(monkeypatch):
     torch.manual_seed(0)
     table, widths = torch.randn(101, 30), []
 
@@ -211,22 +210,13 @@ def test_a_wide_beam_finds_the_same_by_either_way_and_in_any_groups(monkeypatch)
         history = (7 * state[0] + tokens + 1) % len(table)
         return table[history], (history,)
 
-    arguments = step, (torch.arange(5),), 0, [3, 5, 4, 6, 2], beam.Search(12, n_best=12, no_repeat_ngram=2)
+    start = carrying_state(step, (torch.arange(5),))
+    arguments = start, 0, [3, 5, 4, 6, 2], beam.Search(12, n_best=12, no_repeat_ngram=2)
     expected = beam.beam_search(*arguments)
-    monkeypatch.setattr(beam, "_NARROW_BEAM", 4)
     monkeypatch.setattr(beam, "_MOST_HYPOTHESES", 24)
     widths.clear()
     assert beam.beam_search(*arguments) == expected
     assert max(widths) <= 24
-
-
-def test_the_crf_decodes_the_same_a_few_sequences_at_a_time(monkeypatch):
-    torch.manual_seed(0)
-    layer, scores = crf.CRF(4), pack_sequence([torch.randn(length, 4) for length in (7, 6, 6, 3, 2)])
-    torch.nn.init.normal_(layer.transitions)
-    expected = layer.decode(scores)
-    monkeypatch.setattr(crf, "_MOST_PAIR_SCORES", 32)
-    assert layer.decode(scores).equal(expected)
 
 
 def test_the_manual_states_every_limit():

@@ -7,8 +7,8 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any
 
-from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from nlp_lstm.data.staging import staged_folder
@@ -17,6 +17,7 @@ from nlp_lstm.errors import UserError
 _log = logging.getLogger(__name__)
 
 _SECONDS_OF_SILENT_WAITING = 5
+_BYTES_AT_ONCE = 1 << 16
 
 
 def cache_root() -> Path:
@@ -32,7 +33,7 @@ def cached_folder(kind: str, key: object, build: Callable[[Path], None]) -> Path
         return folder
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with _acquire(FileLock(folder.with_suffix(".lock")), folder):
+        with _acquire(folder):
             if not folder.is_dir():
                 with staged_folder(folder) as staging:
                     build(staging)
@@ -52,7 +53,10 @@ def reading_cached(folder: Path) -> Iterator[None]:
         raise UserError(f"The cached data in {folder} is damaged. Delete that folder: {error}") from error
 
 
-def _acquire(lock: FileLock, folder: Path) -> AbstractContextManager[object]:
+def _acquire(folder: Path) -> AbstractContextManager[object]:
+    from filelock import FileLock, Timeout  # Slow to import, and using a model never needs it.
+
+    lock = FileLock(folder.with_suffix(".lock"))
     try:
         return lock.acquire(timeout=_SECONDS_OF_SILENT_WAITING)
     except Timeout:
@@ -60,9 +64,12 @@ def _acquire(lock: FileLock, folder: Path) -> AbstractContextManager[object]:
         return lock.acquire()
 
 
-def file_digest(path: Path) -> str:
+def file_digest(path: Path, new_hash: Callable[[], Any] = hashlib.sha256) -> str:
+    digest = new_hash()
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        with path.open("rb", buffering=0) as file:
+            while part := file.read(_BYTES_AT_ONCE):  # `hashlib.file_digest` is slow for many small files.
+                digest.update(part)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    return digest.hexdigest()

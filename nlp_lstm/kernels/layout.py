@@ -44,10 +44,11 @@ class Layout:
 
     @property
     def address(self) -> int:
-        """Of `offsets`, for a kernel on the CPU."""
-        return self._starts().buffer_info()[0]
+        """Of `host_offsets`, for a kernel on the CPU."""
+        return self.host_offsets.buffer_info()[0]
 
-    def _starts(self) -> "array[int]":
+    @property
+    def host_offsets(self) -> "array[int]":
         if self._host_offsets is None:
             self._host_offsets = array("q", accumulate(self.sizes, initial=0))
         return self._host_offsets
@@ -81,7 +82,7 @@ class Layout:
     @cached_property
     def row_of_token(self) -> Tensor:
         """[N], on the device: the sequence that each packed row belongs to."""
-        return self._on_device(np.arange(self.tokens) - np.asarray(self._starts())[:-1].repeat(self.sizes))
+        return self._on_device(np.arange(self.tokens) - np.asarray(self.host_offsets)[:-1].repeat(self.sizes))
 
     @cached_property
     def earlier_token(self) -> Tensor:

@@ -74,7 +74,7 @@ def continue_prompt(
 def stepper(network: LanguageNetwork, state: State) -> Stepper:
     """Goes on from the state of one row, with the weights as they are now."""
     reader, weight = network.readers[0], network.output_weight
-    fusable = weight.dtype == torch.float32 and not engine_obstacle("numba", weight.device, weight.dtype)
+    fusable = weight.dtype == torch.float32 and not engine_obstacle("numba", weight)
     if fusable and reader.recurrent.backend in ("auto", "numba"):
         return _fused_stepper(network, reader, state)
 

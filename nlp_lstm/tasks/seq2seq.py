@@ -32,6 +32,7 @@ from nlp_lstm.tasks.exhibits import Exhibit, Picture
 from nlp_lstm.tasks.saved import TOKENIZER_FILE
 from nlp_lstm.tasks.seq2seq_metrics import overlap_counts, overlap_scores, overlap_signatures
 from nlp_lstm.tasks.seq2seq_network import TranslatorNetwork, TranslatorSettings
+from nlp_lstm.tasks.seq2seq_search import Searcher
 
 _log = logging.getLogger(__name__)
 TARGET_TOKENIZER_FILE = "target_tokenizer.json"
@@ -129,13 +130,15 @@ class Translator(Task):
         network, targets = self.network, batch.tensors["targets"]
         source, inputs = _packed(batch)
         smoothing = self.settings.label_smoothing if self.training else 0.0
+        reading = network.read(source)
         loss = linear_cross_entropy(
-            network(source, inputs), network.output_weight, network.output_bias, targets, smoothing
+            network.decode(inputs, reading), network.output_weight, network.output_bias, targets, smoothing
         )
         totals = {"loss": loss.detach(), "count": targets.new_full((), len(targets))}
         if batch.texts:
             search = replace(self.search, beam_size=int(batch.host.get("beam_size", self.search.beam_size)))
-            found = self._translate(PackedSequence(source.data, source.batch_sizes), search)
+            by_target = self._searcher().search(reading, search)
+            found = self._emptied(source, [by_target[row] for row in batch.tensors["source_rows"].tolist()])
             totals |= overlap_counts([self._text(best) for best, *_ in found], batch.texts)
         return Step(loss, totals)
 
@@ -175,11 +178,12 @@ class Translator(Task):
         return read_sources(file, encoding, self._columns)
 
     def predict(self, inputs: Iterable[Any], batch_size: int) -> Iterator[Record]:
-        sampling = self._sampling
+        sampling, searcher = self._sampling, self._searcher()
         seeds = random.Random(None if sampling is None else sampling.seed)
 
         def process(sources: list[Any]) -> list[Record]:
-            return self._predict_batch(sources, sampling and replace(sampling, seed=seeds.getrandbits(63)))
+            seeded = sampling and replace(sampling, seed=seeds.getrandbits(63))
+            return self._predict_batch(searcher, sources, seeded)
 
         # Sampling takes the inputs one by one, each with a seed of its own, or all would get the same numbers.
         batch_size = batch_size if sampling is None else 1
@@ -195,14 +199,20 @@ class Translator(Task):
 
     def _count_filled(self, source: PackedSequence) -> int:
         """Of the sources, those with more than their line end."""
-        return int(source.batch_sizes[1:2].sum())
+        return sum(source.batch_sizes.tolist()[1:2])
 
-    def _predict_batch(self, sources: list[Any], sampling: Sampling | None) -> list[Record]:
+    def _predict_batch(
+        self, searcher: Searcher, sources: list[Any], sampling: Sampling | None
+    ) -> list[Record]:
         tokens, batch_sizes = Ragged.of(sources).pack(np.arange(len(sources)))
+        source = PackedSequence(tokens.to(self.device), batch_sizes)
         with self.evaluating():
-            found = self._translate(
-                PackedSequence(tokens.to(self.device), batch_sizes), self.search, sampling
-            )
+            reading = self.network.read(source)
+            if sampling is None:
+                found = searcher.search(reading, self.search)
+            else:
+                found = [[drawn] for drawn in searcher.sample(reading, sampling, self.search.max_length)]
+            found = self._emptied(source, found)
             records: list[Record] = []
             for hypotheses in found:
                 ranked = [{"text": self._text(each), "score": each.score} for each in hypotheses]
@@ -211,16 +221,13 @@ class Translator(Task):
                 self._add_attention(records, sources, [best.tokens for best, *_ in found])
         return records
 
-    def _translate(
-        self, source: PackedSequence, search: Search, sampling: Sampling | None = None
-    ) -> list[list[Hypothesis]]:
+    def _searcher(self) -> Searcher:
         target = self.tokenizers.target
-        limits = target.line_end, [] if target.unknown is None else [target.unknown], self.length_ratio
-        if sampling is None:
-            found = self.network.search(source, search, *limits)
-        else:
-            found = [[drawn] for drawn in self.network.sample(source, sampling, *limits, search.max_length)]
-        # Blank sources come last. Training has none, so the network would make something up for them.
+        banned = [] if target.unknown is None else [target.unknown]
+        return Searcher(self.network, target.line_end, banned, self.length_ratio)
+
+    def _emptied(self, source: PackedSequence, found: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
+        """Blank sources, which come last, get no words. Training has none, so the network makes some up."""
         worded = self._count_filled(source)
         return [*found[:worded], *([Hypothesis([], 0.0)] for _ in found[worded:])]
 

@@ -49,18 +49,19 @@ def _readable(matrix: Tensor) -> Tensor:
 
 def matmul(left: Tensor, right: Tensor, out: Tensor, accumulate: bool = False) -> Tensor:
     (rows, depth), columns = left.shape, right.shape[1]
-    if not (
-        policy.OWN_PRODUCTS
-        and rows >= policy.FEWEST_ROWS_TO_PACK
-        and rows * depth * columns >= _LEAST_OWN_PRODUCT
-    ):
+    work = rows * depth * columns
+    # torch compiles a kernel for each new shape in bf16, which takes far longer than a small product.
+    repays = (
+        work > 0 if _is_bfloat(left) else rows >= policy.FEWEST_ROWS_TO_PACK and work >= _LEAST_OWN_PRODUCT
+    )
+    if not (policy.OWN_PRODUCTS and repays):
         return library_matmul(left, right, out, accumulate)
     if right.shape[0] != depth or out.shape != (rows, columns) or not out.is_contiguous():
         raise ValueError(
             f"cannot multiply {tuple(left.shape)} by {tuple(right.shape)} into {tuple(out.shape)}"
         )
     left, right, paired = _readable(left), _readable(right), FAST_PAIRS and _is_bfloat(left)
-    workers = available_workers(rows * depth * columns, policy.WORK_PER_LAUNCH)
+    workers = available_workers(work, policy.WORK_PER_LAUNCH)
     sizes = [rows, depth, columns, accumulate, scratch(workers * tiles.MATMUL_SCRATCH)]
     factors = [*_as_read(left, paired, is_left=True), *_as_read(right.T, paired)]
     result = [out.data_ptr(), columns * out.element_size(), out.element_size()]

@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -12,8 +12,8 @@ from numba.extending import intrinsic
 from nlp_lstm.kernels.cpu.lanes import INDEX, Lanes
 from nlp_lstm.kernels.cpu.routines import SIGNATURE, function_text
 
-# For kernels and all that they call. They run without Numba's runtime, so they can neither allocate nor raise.
-device_function = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+# For kernels and all that they call. They run without Numba's runtime, so they must neither allocate nor raise.
+device_function = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 _thread_number = types.ExternalFunction("nlp_lstm_omp_get_thread_num", types.int32())
 _thread_count = types.ExternalFunction("nlp_lstm_omp_get_num_threads", types.int32())
@@ -31,7 +31,19 @@ def modules(kernel: str, name: str) -> list[str]:
         places = [lanes.variable(arguments) for _ in range(2)]
         lanes.call(compiled.overloads[signature].fndesc.mangled_name, ir.IntType(32), *places, arguments)
 
-    return [function_text(name, emit_call), compiled.inspect_llvm(signature)]
+    text = compiled.inspect_llvm(signature)
+    return [function_text(name, emit_call), text, _runtime_traps(text)]
+
+
+def _runtime_traps(text: str) -> str:
+    """Stands in for Numba's runtime, which code on arrays names but reaches only if it allocates or raises."""
+    module = ir.Module()
+    for function in binding.parse_assembly(text).functions:
+        if function.is_declaration and function.name.startswith(("NRT_", "numba_")):
+            lanes = Lanes(ir.IRBuilder(ir.Function(module, SIGNATURE, function.name).append_basic_block()))
+            lanes.call("llvm.trap", ir.VoidType())
+            lanes.builder.unreachable()
+    return str(module)
 
 
 @device_function
@@ -69,7 +81,7 @@ def _pointer_to(element: Any) -> Any:
     return pointer_at
 
 
-floats_at, integers_at = _pointer_to(types.float32), _pointer_to(types.int64)
+floats_at, doubles_at, integers_at = map(_pointer_to, (types.float32, types.float64, types.int64))
 
 
 @intrinsic(prefer_literal=True)
