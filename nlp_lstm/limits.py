@@ -63,7 +63,7 @@ _FEW_LABELS, _LONELY_SHARE = 20, 0.75
 
 
 def check_label_column(seen: Iterable[str], limit: Limit, source: str) -> None:
-    """`seen` has the label of every training example."""
+    """`seen` has the label of every training example, or is a `Counter` of them."""
     counts = Counter(seen)
     lonely = [label for label, times in counts.items() if times == 1]
     found = f"There are {len(counts):,} different labels in {source}"

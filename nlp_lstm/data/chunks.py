@@ -85,11 +85,15 @@ class KeptTexts(tuple[str, ...]):
 
     @cached_property
     def groups(self) -> list[TextGroup]:
-        return list(in_groups(iter(self)))
+        return list(in_groups(list(self)))
 
 
 def in_groups(texts: Iterable[str]) -> Iterable[TextGroup]:
-    return texts.groups if isinstance(texts, KeptTexts) else map(TextGroup, in_runs(texts, _GROUP_CHARACTERS))
+    if isinstance(texts, KeptTexts):
+        return texts.groups
+    if isinstance(texts, list) and texts and sum(map(len, texts)) + len(texts) < _GROUP_CHARACTERS:
+        return [TextGroup(texts)]
+    return map(TextGroup, in_runs(texts, _GROUP_CHARACTERS))
 
 
 def in_runs(texts: Iterable[str], characters: int) -> Iterator[list[str]]:

@@ -4,6 +4,10 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from nlp_lstm.data.ragged import Ragged, numbered
+
 OUTSIDE = "O"
 # The prefixes of an entity's first, inner and last token, and of an entity of one token.
 SCHEMES = {"BIO": ("B", "I", "I", "B"), "BIOES": ("B", "I", "E", "S"), "BILOU": ("B", "I", "L", "U")}
@@ -38,6 +42,16 @@ def find_entities(tags: Iterable[str]) -> list[Entity]:
             entities.append(Entity(kind, index, index + 1))
         open_type = kind if prefix in "BI" else None
     return entities
+
+
+def continuations(sentences: Ragged, tags: Sequence[str]) -> np.ndarray:
+    """Whether `find_entities` joins each token to the one before it. `sentences` holds indices into `tags`."""
+    types, _ = numbered(tag[2:] for tag in tags)
+    opens = np.where([tag.startswith(("B", "I")) for tag in tags], types, -1)
+    joins = np.where([tag.startswith(("I", "E", "L")) for tag in tags], types, -2)
+    joined = np.roll(opens[sentences.values], 1) == joins[sentences.values]
+    joined[sentences.bounds[:-1]] = False
+    return joined
 
 
 def spell(entities: Iterable[Entity], length: int, scheme: str) -> list[str]:

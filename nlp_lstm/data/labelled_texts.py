@@ -18,13 +18,8 @@ _ARRAYS = ("tokens", "bounds", "labels", "truncated")
 
 
 def encode_texts(tokenizer: Tokenizer, texts: Sequence[str]) -> Ragged:
-    return _never_empty(tokenizer.encode_ragged(texts), tokenizer)
-
-
-def _never_empty(texts: Ragged, tokenizer: Tokenizer) -> Ragged:
-    """A text with no tokens is read as a bare line end, as a packed sequence cannot be empty."""
-    lengths = texts.lengths
-    return texts if lengths.all() else texts.ended(tokenizer.line_end, lengths == 0)
+    """A text with no tokens is read as a bare line end."""
+    return tokenizer.encode_ragged(texts).never_empty(tokenizer.line_end)
 
 
 @dataclass(frozen=True)
@@ -41,7 +36,7 @@ class LabelledTexts:
         parts, truncated = [], []
         with progress_bar("Tokenizing", len(texts), " texts") as bar:
             for part in map(tokenizer.encode_group, in_groups(texts)):
-                parts.append(_never_empty(part, tokenizer).heads(max_tokens))
+                parts.append(part.never_empty(tokenizer.line_end).heads(max_tokens))
                 truncated.append(part.lengths > (max_tokens or np.inf))
                 bar.update(len(part))
         return cls(Ragged.join(parts), labels, np.concatenate(truncated))

@@ -46,7 +46,7 @@ class Labels:
 
     @classmethod
     def fit(cls, seen: Iterable[str]) -> Self:
-        """Sorted, so that the ids do not depend on the order of the rows."""
+        """`seen` may be a `Counter`. Sorted, so that the ids do not depend on the order of the rows."""
         counts = Counter(seen)
         usual = usual_spellings(counts)
         merged = [f"{name!r} as {kept!r}" for name in counts if (kept := usual[label_key(name)]) != name]
@@ -86,7 +86,7 @@ class Labels:
     def id(self, name: str, place: str) -> int:
         """`place` is the file and line, for the message about an unknown label."""
         if (found := self.find(name)) is None:
-            raise UserError(f"{place}: the label {name!r} is not in the training data, which has {self}.")
+            raise self.refusal(name, place)
         return found
 
     def ids(self, names: Sequence[str], place: Callable[[int], str]) -> np.ndarray:
@@ -94,5 +94,8 @@ class Labels:
         found = {name: self.find(name) for name in dict.fromkeys(names)}
         for name, index in found.items():
             if index is None:
-                self.id(name, place(names.index(name)))
+                raise self.refusal(name, place(names.index(name)))
         return np.fromiter(map(found.__getitem__, names), np.int64, len(names))
+
+    def refusal(self, name: str, place: str) -> UserError:
+        return UserError(f"{place}: the label {name!r} is not in the training data, which has {self}.")

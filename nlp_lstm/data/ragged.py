@@ -1,10 +1,10 @@
 """Sequences of different lengths, kept end to end and gathered into packed rows without any padding."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from itertools import accumulate, chain, count, pairwise
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ class Ragged:
     @classmethod
     def of(cls, sequences: Sequence[Sequence[int] | np.ndarray]) -> Self:
         """Of lists or arrays of ids, or of arrays [T, ...] of frames."""
-        bounds = np.fromiter(accumulate(map(len, sequences), initial=0), np.int64, len(sequences) + 1)
+        bounds = bounds_of(sequences)
         if sequences and isinstance(sequences[0], np.ndarray):
             return cls(np.concatenate(sequences), bounds)
         return cls(np.fromiter(chain.from_iterable(sequences), np.int32, bounds[-1]), bounds)
@@ -40,7 +40,7 @@ class Ragged:
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self.values[start:end] for start, end in pairwise(self.bounds.tolist()))
 
-    def tolist(self) -> list[list[int]]:
+    def tolist(self) -> list[list[Any]]:
         values = self.values.tolist()
         return [values[start:end] for start, end in pairwise(self.bounds.tolist())]
 
@@ -86,6 +86,11 @@ class Ragged:
         values = np.insert(self.values, self.bounds[1:][where], value)
         return type(self)(values, self.bounds + np.append(0, where.cumsum()))
 
+    def never_empty(self, value: int) -> Self:
+        """With `value` for each empty sequence, which packed rows cannot hold."""
+        lengths = self.lengths
+        return self if np.count_nonzero(lengths) == len(lengths) else self.ended(value, lengths == 0)
+
     def replaced(self, source: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Self:
         """With each value `v` replaced by the span of `source` at `starts[v]` and of `lengths[v]`."""
         if (lengths == 1).all():
@@ -98,6 +103,10 @@ def numbered(items: Iterable[Item]) -> tuple[np.ndarray, list[Item]]:
     """Each item's index among the distinct ones, and those, in the order in which they first come."""
     numbers: dict[Item, int] = defaultdict(count().__next__)
     return np.fromiter(map(numbers.__getitem__, items), np.int32), list(numbers)
+
+
+def bounds_of(sequences: Sequence[Sized]) -> np.ndarray:
+    return np.fromiter(accumulate(map(len, sequences), initial=0), np.int64, len(sequences) + 1)
 
 
 def span_places(starts: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,10 +6,12 @@ from itertools import pairwise
 from pathlib import Path
 
 from nlp_lstm.data.column_samples import ColumnSample
-from nlp_lstm.data.conll import Column, TaggedSentence, read_conll
+from nlp_lstm.data.conll import Column, read_conll
 from nlp_lstm.data.delimited import DelimitedFile
 from nlp_lstm.data.labels import label_key
+from nlp_lstm.data.numbered import Numbered
 from nlp_lstm.data.tables import Table, holds_table, is_table, read_table
+from nlp_lstm.data.tagged_sentences import TaggedSentences
 from nlp_lstm.data.tagged_tables import SENTENCE_IDS, TaggedTable, holds_ids
 from nlp_lstm.data.text_files import find_files, format_suffix, input_lines, read_text, split_lines
 from nlp_lstm.errors import UserError
@@ -34,14 +36,14 @@ class TaggedFormat:
         if names is not None and not (isinstance(names, list) and all(isinstance(x, str) for x in names)):
             raise UserError(f"data.tag_names must be a list of names, such as [O,B-X,I-X], not {names!r}.")
 
-    def read_files(self, paths: Sequence[str | Path], encoding: str) -> list[TaggedSentence]:
-        sentences: list[TaggedSentence] = []
+    def read_files(self, paths: Sequence[str | Path], encoding: str) -> TaggedSentences:
+        parts = []
         for path in find_files(paths):
             if self._is_table(path, encoding):
-                sentences += self.read_rows(read_table(path, encoding, self._names))
+                parts.append(self.read_rows(read_table(path, encoding, self._names)))
             else:
-                sentences += map(self._named, read_conll(path, encoding, self.text_column, self.label_column))
-        if not sentences:
+                parts += map(self._named, read_conll(path, encoding, self.text_column, self.label_column))
+        if not (sentences := TaggedSentences.join(parts)):
             raise UserError(f"There are no tagged sentences in {', '.join(map(str, paths))}.")
         return sentences
 
@@ -58,7 +60,8 @@ class TaggedFormat:
             column = table.column(_name(self.text_column), usual, "--text-column", unnamed)
             return TaggedTable(table, column).inputs()
         if is_conll or has_columns:
-            return (each.words for each in read_conll(path, encoding, self.text_column, None, tagged=False))
+            parts = read_conll(path, encoding, self.text_column, None, tagged=False)
+            return (words for part in parts for words in part.words.tolist())
         return input_lines(path, encoding)
 
     @property
@@ -89,26 +92,26 @@ class TaggedFormat:
         has_breaks = (line.strip() and not before.strip() for before, line in lines)
         return layout.known > 0 or len(layout.columns) < 2 or not any(has_breaks)
 
-    def read_rows(self, table: Table) -> Iterator[TaggedSentence]:
+    def read_rows(self, table: Table) -> TaggedSentences:
         usual = (*_WORD_COLUMNS, *_TEXT_COLUMNS)
         words = table.column(_name(self.text_column), usual, "data.text_column", _unnamed_words(table))
         last = table.columns[-1] if table.columns[-1] != words else None
         tags = table.column(_name(self.label_column), _TAG_COLUMNS, "data.label_column", last)
-        return map(self._named, TaggedTable(table, words).sentences(tags))
+        return self._named(TaggedSentences.of(TaggedTable(table, words).sentences(tags)))
 
-    def _named(self, sentence: TaggedSentence) -> TaggedSentence:
+    def _named(self, sentences: TaggedSentences) -> TaggedSentences:
         if not self.tag_names:
-            return sentence
-        tags = list(sentence.tags)
-        for index, tag in enumerate(map(label_key, tags)):
+            return sentences
+        names = list(sentences.tags.distinct)
+        for index, tag in enumerate(map(label_key, names)):
             if tag.isdecimal():
                 if int(tag) >= len(self.tag_names):
                     raise UserError(
-                        f"{sentence.place(index)}: the tag {tag} has no name, as data.tag_names names only "
-                        f"0 to {len(self.tag_names) - 1}."
+                        f"{sentences.place(sentences.tags.first(names[index]))}: the tag {tag} has no name, as "
+                        f"data.tag_names names only 0 to {len(self.tag_names) - 1}."
                     )
-                tags[index] = self.tag_names[int(tag)]
-        return replace(sentence, tags=tags)
+                names[index] = self.tag_names[int(tag)]
+        return replace(sentences, tags=Numbered.named(sentences.tags.numbers, names))
 
 
 def _unnamed_words(table: Table) -> str:

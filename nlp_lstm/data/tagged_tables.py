@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from nlp_lstm.data.column_samples import ColumnSample
-from nlp_lstm.data.conll import DOCUMENT_START, TaggedSentence
 from nlp_lstm.data.table_layout import is_unnamed
 from nlp_lstm.data.tables import HIDDEN, Row, Table
+from nlp_lstm.data.tagged_sentences import TaggedSentence
+from nlp_lstm.data.token_lines import DOCUMENT_START
 from nlp_lstm.errors import UserError
 
 SENTENCE_IDS = ("sentence_id", "sentence #", "sent_id", "sentence_idx", "sentence")

@@ -7,8 +7,8 @@ May, Turkey and Nice are entities only in some sentences.
 import random
 from collections.abc import Iterator
 
-from nlp_lstm.data.conll import TaggedSentence
 from nlp_lstm.data.entities import Entity, spell
+from nlp_lstm.data.tagged_sentences import TaggedSentence
 
 _SIZES = {"train": 1200, "val": 200, "test": 200}
 _CLAUSES = (

@@ -6,14 +6,15 @@ belongs to in `owners` [P] and each word's `token_counts` [W]; and their packed 
 """
 
 from collections.abc import Sequence
-from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from nlp_lstm.data.batch import Batch, Shard
-from nlp_lstm.data.ragged import Ragged
+from nlp_lstm.data.buckets import longest_first
+from nlp_lstm.data.numbered import Numbered
+from nlp_lstm.data.ragged import Ragged, span_places
 from nlp_lstm.data.tokenizer import Tokenizer
 
 # Characters read at each end of a word. The middle of a longer one, such as an address, says little.
@@ -25,24 +26,22 @@ class EncodedSentences:
 
     def __init__(
         self,
-        sentences: Sequence[Sequence[str]],
+        sentences: Numbered | Sequence[Sequence[str]],
         tokenizer: Tokenizer,
         characters: Tokenizer,
-        tags: Sequence[Sequence[int]] | None = None,
+        tags: Ragged | None = None,
     ) -> None:
-        distinct = list(dict.fromkeys(chain.from_iterable(sentences)))
-        spellings = [
-            ids[:WORD_END] + ids[WORD_END:][-WORD_END:] or [characters.line_end]
-            for ids in characters.encode_batch(distinct)
-        ]
+        words = sentences if isinstance(sentences, Numbered) else Numbered.of(sentences)
+        spellings = _both_ends(characters.encode_ragged(words.distinct).never_empty(characters.line_end))
         # Numbered longest first, so that any words in order of number are ready to be packed.
-        order = sorted(range(len(distinct)), key=lambda index: -len(spellings[index]))
-        numbers = {distinct[index]: number for number, index in enumerate(order)}
-        self._spellings = Ragged.of([spellings[index] for index in order])
+        order = longest_first(spellings.lengths)
+        self._spellings = spellings.take(order)
         # Subword tokenizers know a word by the space before it.
-        self._tokens = Ragged.of(tokenizer.encode_batch([f" {word}" for word in numbers]))
-        self._words = Ragged.of([[numbers[word] for word in sentence] for sentence in sentences])
-        self._tags = None if tags is None else Ragged.of(tags)
+        self._tokens = tokenizer.encode_ragged([f" {words.distinct[index]}" for index in order.tolist()])
+        self._words, self._tags = (
+            Ragged(order.argsort().astype(np.int32)[words.numbers.values], words.numbers.bounds),
+            tags,
+        )
         self.lengths, self.distinct_count = self._words.lengths, len(self._spellings)
 
     def token_counts(self, vocabulary_size: int) -> np.ndarray:
@@ -68,11 +67,24 @@ class EncodedSentences:
     def describe(self, numbers: np.ndarray) -> Batch:
         """The part of a batch that tells of distinct words, for those with these rising `numbers`."""
         characters, character_batch_sizes = self._spellings.pack(numbers)
-        starts = self._tokens.bounds[numbers]
-        counts = self._tokens.bounds[numbers + 1] - starts
-        owners = np.arange(len(numbers)).repeat(counts)
-        tokens = self._tokens.values[np.arange(len(owners)) + (starts - counts.cumsum() + counts)[owners]]
-        arrays = {"tokens": tokens, "owners": owners, "token_counts": counts}
-        tensors = {name: torch.from_numpy(array).long() for name, array in arrays.items()}
+        tokens = self._tokens.take(numbers)
+        counts = tokens.lengths
+        arrays = {
+            "tokens": tokens.values,
+            "owners": np.arange(len(counts)).repeat(counts),
+            "token_counts": counts,
+        }
+        tensors = {name: torch.from_numpy(array.astype(np.int64)) for name, array in arrays.items()}
         tensors["characters"] = characters
         return Batch(tensors, 0, 0, host={"character_batch_sizes": character_batch_sizes})
+
+
+def _both_ends(spellings: Ragged) -> Ragged:
+    lengths = spellings.lengths
+    if lengths.max(initial=0) <= 2 * WORD_END:
+        return spellings
+    heads = np.minimum(lengths, WORD_END)
+    tails = np.minimum(lengths - heads, WORD_END)
+    starts = np.column_stack([spellings.bounds[:-1], spellings.bounds[1:] - tails])
+    places, bounds = span_places(starts.ravel(), np.column_stack([heads, tails]).ravel())
+    return Ragged(spellings.values[places], bounds[::2])

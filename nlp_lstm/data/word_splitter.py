@@ -3,13 +3,15 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import Self
 
+import numpy as np
 from tokenizers import Regex, pre_tokenizers
+
+from nlp_lstm.data.numbered import Numbered
 
 Span = tuple[int, int]
 
@@ -43,8 +45,10 @@ class WordSplitter:
     compounds: Sequence[str] = ()
 
     @classmethod
-    def fit(cls, sentences: Sequence[Sequence[str]]) -> Self:
-        counts = Counter(chain.from_iterable(sentences))
+    def fit(cls, sentences: Numbered) -> Self:
+        # Letters and digits alone are one piece, and teach nothing.
+        uses = zip(sentences.distinct, np.bincount(sentences.numbers.values).tolist(), strict=True)
+        counts = Counter({word: count for word, count in uses if not (word.isalnum() and word.isascii())})
         hyphenated = sum(count for word, count in counts.items() if _HYPHENATED.search(word))
         joins_hyphens = hyphenated >= counts["-"] / 2  # Some lone hyphens are dashes.
         clitics = _find_clitics(counts)
@@ -55,14 +59,7 @@ class WordSplitter:
         for word, count in counts.items():
             if len(word) <= _LONGEST_COMPOUND and len(word.split()) == 1 and len(rules._pieces(word)) > 1:
                 whole[_plain(word)] += count
-        starts = {word[:end] for word in whole for end in range(1, len(word))}
-        for sentence in sentences:
-            begun: list[str] = []
-            for word in map(_plain, sentence):
-                joined = [start + word for start in begun]
-                whole.subtract(text for text in joined if text in whole)
-                begun = [text for text in (*joined, word) if text in starts]
-        return cls(joins_hyphens, clitics, sorted(+whole))
+        return cls(joins_hyphens, clitics, sorted(whole - _count_in_pieces(whole.keys(), sentences)))
 
     def split(self, text: str) -> list[Span]:
         """Each word's start and end in `text`. Only white space lies between them."""
@@ -106,6 +103,24 @@ class WordSplitter:
     @cached_property
     def _compounds(self) -> frozenset[str]:
         return frozenset(self.compounds)
+
+
+def _count_in_pieces(compounds: Collection[str], sentences: Numbered) -> Counter[str]:
+    """How often each is spelt by two or more words in a row."""
+    found: Counter[str] = Counter()
+    if not compounds:
+        return found
+    starts = {word[:end] for word in compounds for end in range(1, len(word))}
+    words, numbers = list(map(_plain, sentences.distinct)), sentences.numbers
+    firsts = np.flatnonzero(np.array([word in starts for word in words])[numbers.values])
+    ends, tokens = numbers.bounds[numbers.bounds.searchsorted(firsts, "right")], numbers.values.tolist()
+    for place, end in zip(firsts.tolist(), ends.tolist(), strict=True):
+        text = words[tokens[place]]
+        while text in starts and (place := place + 1) < end:
+            text += words[tokens[place]]
+            if text in compounds:
+                found[text] += 1
+    return found
 
 
 def _find_clitics(counts: Counter[str]) -> list[str]:

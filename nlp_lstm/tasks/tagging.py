@@ -14,10 +14,10 @@ from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
 from nlp_lstm.data.buckets import MOST_STEPS, EvaluationBuckets, map_in_buckets
-from nlp_lstm.data.conll import TaggedSentence
 from nlp_lstm.data.entities import allowed_pairs, find_entities
 from nlp_lstm.data.labels import Labels
 from nlp_lstm.data.tag_set import TagSet
+from nlp_lstm.data.tagged_sentences import TaggedSentences
 from nlp_lstm.data.tagged_sources import TaggedFormat
 from nlp_lstm.data.tokenizer import Tokenizer, check_texts
 from nlp_lstm.data.word_batches import EncodedSentences
@@ -47,11 +47,11 @@ class Vocabularies:
     splitter: WordSplitter
     tags: TagSet
 
-    def encode(self, sentences: Sequence[TaggedSentence]) -> EncodedSentences:
-        for each in sentences:
-            TAGGED_WORDS.check(len(each.words), each.place(0))
-        words, tags = [each.words for each in sentences], [self.tags.encode(each) for each in sentences]
-        return EncodedSentences(words, self.tokenizer, self.characters, tags)
+    def encode(self, sentences: TaggedSentences) -> EncodedSentences:
+        TAGGED_WORDS.check_each(
+            sentences.words.numbers.lengths.tolist(), map(sentences.place, sentences.bounds[:-1])
+        )
+        return EncodedSentences(sentences.words, self.tokenizer, self.characters, self.tags.encode(sentences))
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
+
 from nlp_lstm.checks import check_choice, check_flag, check_integer
 from nlp_lstm.data.batch import EvaluationBatches, Shard, TrainingBatches
 from nlp_lstm.data.buckets import MOST_STEPS, EvaluationBuckets, TrainingBuckets
-from nlp_lstm.data.conll import Column, TaggedSentence
+from nlp_lstm.data.chunks import KeptTexts
+from nlp_lstm.data.conll import Column
 from nlp_lstm.data.download import download
 from nlp_lstm.data.hub import HubDataset
 from nlp_lstm.data.origin import Origin
 from nlp_lstm.data.split import split_off
 from nlp_lstm.data.tables import hub_table
 from nlp_lstm.data.tag_set import TagSet
+from nlp_lstm.data.tagged_sentences import TaggedSentences
 from nlp_lstm.data.tagged_sources import TaggedFormat
 from nlp_lstm.data.tagging_demo import generate_sentences
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, check_encoding
@@ -128,72 +132,67 @@ class TaggingData:
         tags = self._fit_tags(splits)  # Before a part is split off, which may take a rare tag with it.
         if self._origin.validates and "val" not in splits:
             splits["train"], splits["val"] = _split_off_validation(splits["train"])
-        words = [sentence.words for sentence in splits["train"]]
-        texts = [" ".join(sentence) for sentence in words]
+        texts = KeptTexts(map(" ".join, splits["train"].words.tolist()))
         start = self._start
         if start.folder and start.continues:
             characters = Tokenizer.load("char", start.folder / CHARACTERS_FILE)
         else:
             characters = Tokenizer.fit(_CHARACTERS, texts)
         tokenizer = start.fit_tokenizer(self._tokenizer_settings, texts)
-        fitted = Vocabularies(tokenizer, characters, WordSplitter.fit(words), tags)
+        fitted = Vocabularies(tokenizer, characters, WordSplitter.fit(splits["train"].words), tags)
         digests = {
             "tokenizer": tokenizer.digest(),
             "alphabet": characters.digest(),
-            "set of tags": _digest([tags.labels.names, tags.scheme]),
-            **{f"{split} split": _digest([(x.words, x.tags) for x in splits[split]]) for split in splits},
+            "set of tags": _digest(json.dumps([tags.labels.names, tags.scheme])),
+            **{f"{split} split": _digest(sentences.as_json()) for split, sentences in splits.items()},
         }
         return _Prepared(fitted, {split: fitted.encode(splits[split]) for split in splits}, digests)
 
-    def _read(self, split: str) -> list[TaggedSentence]:
+    def _read(self, split: str) -> TaggedSentences | None:
         paths, preset = self._origin.paths[split], self._origin.preset
         if paths is not None:
             return self._format.read_files(path_names(paths), self._encoding)
         if preset.hub is not None:
             table = hub_table(HubDataset(preset.hub, preset.hub_config), split)
-            return [] if table is None else list(self._format.read_rows(table))
+            return None if table is None else self._format.read_rows(table)
         if split in preset.downloads:
             return self._format.read_files([download(**preset.downloads[split])], "utf-8")
         if preset.demo is None:
-            return []
+            return None
         check_choice("The demo of a tagger", preset.demo, ["travel"])
-        return list(generate_sentences(split))
+        return TaggedSentences.of(generate_sentences(split))
 
-    def _fit_tags(self, splits: Mapping[str, list[TaggedSentence]]) -> TagSet:
-        everything = [sentence for sentences in splits.values() for sentence in sentences]
-        seen = everything if self._allow_unseen_tags else splits["train"]
-        check_label_column((tag for each in seen for tag in each.tags), TAGS, seen[0].source)
+    def _fit_tags(self, splits: Mapping[str, TaggedSentences]) -> TagSet:
+        seen = TaggedSentences.join(splits.values()) if self._allow_unseen_tags else splits["train"]
+        check_label_column(seen.tags.counts(), TAGS, seen.sources[0][0])
         tags = TagSet.fit(seen, self._entities, self._start.fit_labels)
-        rewritten = []
-        for sentence in everything:
+        exact_ids = {name: index for index, name in enumerate(tags.labels.names)}
+        count, first = 0, ""
+        for sentences in splits.values():
             try:
-                ids = tags.encode(sentence)
+                ids = tags.encode(sentences).values
             except UserError as error:
                 raise UserError(f"{error} To count it as a miss, set data.allow_unseen_tags=true.") from error
-            rewritten += [
-                sentence.place(index)
-                for index, tag in enumerate(sentence.tags)
-                if tag != tags.labels.names[ids[index]]
-            ]
-        if rewritten:
+            typed = np.array([exact_ids.get(tag, -1) for tag in sentences.tags.distinct])
+            if len(rewritten := np.flatnonzero(typed[sentences.tags.numbers.values] != ids)):
+                count, first = count + len(rewritten), first or sentences.place(rewritten[0])
+        if count:
             _log.info(
                 "Tags rewritten %s: %d, the first at %s.",
                 f"as valid {tags.scheme} for the same entities" if tags.scheme else "in their usual spelling",
-                *(len(rewritten), rewritten[0]),
+                *(count, first),
             )
         if all(name.isdecimal() for name in tags.labels.names):
             _log.info("The tags are numbers. If they stand for entity tags, name them with data.tag_names.")
         return tags
 
 
-def _split_off_validation(
-    sentences: list[TaggedSentence],
-) -> tuple[list[TaggedSentence], list[TaggedSentence]]:
-    words = [tuple(sentence.words) for sentence in sentences]
+def _split_off_validation(sentences: TaggedSentences) -> tuple[TaggedSentences, TaggedSentences]:
+    words = list(map(tuple, sentences.words.numbers.tolist()))
     advice = "A blank line ends a sentence. Give more"
     kept, held = split_off(words, list(map(len, words)), "sentences", advice=advice)
-    return [sentences[index] for index in kept], [sentences[index] for index in held]
+    return sentences.take(kept), sentences.take(held)
 
 
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,8 +1,11 @@
 import gzip
+import json
 
 import pytest
 
+from nlp_lstm.data import text_files, token_lines
 from nlp_lstm.data.conll import read_conll
+from nlp_lstm.data.tagged_sentences import TaggedSentence, TaggedSentences
 from nlp_lstm.errors import UserError
 
 CONLLU = """# newdoc
@@ -23,7 +26,8 @@ def read(tmp_path):
     def read(text, word=None, tag=None, name="a.txt"):
         path = tmp_path / name
         path.write_bytes(gzip.compress(text.encode()) if name.endswith(".gz") else text.encode())
-        return [(each.words, each.tags) for each in read_conll(path, "utf-8-sig", word, tag)]
+        sentences = TaggedSentences.join(read_conll(path, "utf-8-sig", word, tag))
+        return list(zip(sentences.words.tolist(), sentences.tags.tolist(), strict=True))
 
     return read
 
@@ -48,6 +52,27 @@ def test_conllu_keeps_only_words(read):
 )
 def test_column_files_as_people_write_them(read, text):
     assert read(text) == [(["#", "007"], ["O", "B-X"]), (["#tag", '"'], ["O", "O"])]
+
+
+def test_a_long_file_is_read_in_parts_that_end_with_a_sentence(read, monkeypatch):
+    expected = read(CONLLU) * 9
+    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", 50)
+    monkeypatch.setattr(token_lines, "_PART_CHARACTERS", 100)
+    assert read(f"{CONLLU}\n" * 9) == expected
+    with pytest.raises(UserError, match="line 100: line 3 has 10 columns, but this line has 2"):
+        read(f"{CONLLU}\n" * 9 + "1\tlast")
+
+
+def test_chosen_sentences_keep_their_places_and_the_json_of_their_fingerprint():
+    rows = [(["a", '"], ['], ["X", "Y"]), (["b"], ["Z"]), (["\u00e9\n", "a", ""], ["Y", "Y", ", "])]
+    sentences = TaggedSentences.of(
+        TaggedSentence(*row, f"file {number}", [7, 8, 9] if number == 2 else [])
+        for number, row in enumerate(rows)
+    )
+    chosen = sentences.take([2, 0])
+    assert chosen.as_json() == json.dumps([rows[2], rows[0]])
+    assert chosen.tags.distinct == ["Y", ", ", "X"]
+    assert [chosen.place(2), chosen.place(3)] == ["file 2, line 9", "file 0"]
 
 
 def test_a_first_token_called_word_is_not_a_header(read):

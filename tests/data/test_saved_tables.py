@@ -5,6 +5,7 @@ import io
 import json
 import tempfile
 import unicodedata
+from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nlp_lstm.data.conll import TaggedSentence, read_conll
+from nlp_lstm.data.conll import read_conll
 from nlp_lstm.data.frame_sources import FrameFiles
 from nlp_lstm.data.frame_tables import FrameColumns
 from nlp_lstm.data.labelled_sources import Columns, LabelledFiles, read_texts
@@ -24,6 +25,7 @@ from nlp_lstm.data.pair_sources import PairColumns, PairFiles, read_sources
 from nlp_lstm.data.sheets import read_sheet
 from nlp_lstm.data.tables import read_table
 from nlp_lstm.data.tag_set import TagSet
+from nlp_lstm.data.tagged_sentences import TaggedSentence, TaggedSentences
 from nlp_lstm.data.tagged_sources import TaggedFormat
 from nlp_lstm.data.text_sources import FileText, TextColumn
 from nlp_lstm.errors import UserError
@@ -121,7 +123,7 @@ def test_random_sentences_come_back(sentences, gap, form):
     with tempfile.TemporaryDirectory() as folder:
         text = "\r\n".join("".join(f"{word}{gap}{tag}\r\n" for word, tag in each) for each in sentences)
         conll = typed(Path(folder), text, "a.conll")
-        assert [(each.words, each.tags) for each in read_conll(conll, UTF8, None, None)] == expected
+        assert TaggedSentences.join(read_conll(conll, UTF8, None, None)).as_json() == json.dumps(expected)
         for rows in (
             [["Token", "Tag"], *(row for each in sentences for row in [*each, ["", ""]])],
             [
@@ -132,7 +134,7 @@ def test_random_sentences_come_back(sentences, gap, form):
             [["tokens", "tags"], *([str(np.array(part)) for part in each] for each in expected)],
         ):
             path = save(folder, rows, form)
-            assert [(each.words, each.tags) for each in TaggedFormat().read_files([path], UTF8)] == expected
+            assert TaggedFormat().read_files([path], UTF8).as_json() == json.dumps(expected)
             assert list(TaggedFormat().read_inputs(path, UTF8)) == [words for words, _ in expected]
 
 
@@ -277,12 +279,15 @@ def test_spellings_of_a_label_are_one_class():
 
 
 def test_spellings_of_a_tag_are_one_except_in_a_treebank():
-    mixed = TaggedSentence([*"abcde"], ["B-PER", "i-per", "o", "O", "B-PER"], "")
-    tags = TagSet.fit([mixed], None)
-    assert [tags.labels.names[index] for index in tags.encode(mixed)] == ["B-PER", "I-PER", "O", "O", "B-PER"]
+    mixed = TaggedSentences.of([TaggedSentence([*"abcde"], ["B-PER", "i-per", "o", "O", "B-PER"], "")])
+    tags = TagSet.fit(mixed, None)
+    assert [tags.labels.names[x] for x in tags.encode(mixed).values] == ["B-PER", "I-PER", "O", "O", "B-PER"]
     for keeps_case, names in ((False, ["NN", "Vs"]), (True, ["NN", "VS", "Vs"])):
-        sentence = TaggedSentence([*"abcd"], ["Vs", "Vs", "VS", "NN"], "", keeps_case=keeps_case)
-        assert TagSet.fit([sentence], None).labels.names == names
+        sentence = TaggedSentence([*"abcd"], ["Vs", "Vs", "VS", "NN"], "")
+        assert (
+            TagSet.fit(replace(TaggedSentences.of([sentence]), keeps_case=keeps_case), None).labels.names
+            == names
+        )
 
 
 def test_a_long_tables_numbers_and_dates_in_other_spellings(tmp_path):

@@ -2,11 +2,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nlp_lstm.data.numbered import Numbered
 from nlp_lstm.data.word_splitter import WordSplitter
 
 
 def fit(*sentences):
-    return WordSplitter.fit([sentence.split() for sentence in sentences])
+    return WordSplitter.fit(Numbered.of([sentence.split() for sentence in sentences]))
 
 
 def words(splitter, text):

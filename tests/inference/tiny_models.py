@@ -2,11 +2,11 @@
 
 import torch
 
-from nlp_lstm.data.conll import TaggedSentence
 from nlp_lstm.data.frame_format import FrameFormat
 from nlp_lstm.data.frame_tables import FrameColumns
 from nlp_lstm.data.labels import Labels
 from nlp_lstm.data.tag_set import TagSet
+from nlp_lstm.data.tagged_sentences import TaggedSentence, TaggedSentences
 from nlp_lstm.data.tagged_sources import TaggedFormat
 from nlp_lstm.data.tokenizer import Tokenizer, TokenizerSettings
 from nlp_lstm.data.word_splitter import WordSplitter
@@ -62,7 +62,9 @@ def classifier(kind="word", max_tokens=None, **settings):
 
 
 def tagger(kind="word", entities=True, **settings):
-    tags = TagSet.fit([TaggedSentence([*"abcd"], ["B-X", "I-X", "O", "B-Y"], "")], entities)
+    tags = TagSet.fit(
+        TaggedSentences.of([TaggedSentence([*"abcd"], ["B-X", "I-X", "O", "B-Y"], "")]), entities
+    )
     fitted = Vocabularies(tokenizer(kind), tokenizer("char"), WordSplitter(), tags)
     sizes = SIZES | {"character_embedding_size": 4, "character_hidden_size": 6}
     model = randomized(Tagger(fitted, TaggerSettings(**sizes | settings), TaggedFormat()))
