@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-from nlp_lstm.kernels.engine import Engine, compute_dtype, usable_engine
+from nlp_lstm.kernels.engine import Engine, as_type, compute_dtype, usable_engine
 from nlp_lstm.kernels.program import Buffer, Program, Scope, stores
 from nlp_lstm.kernels.symbols import row_width, symbol
 
@@ -121,9 +121,9 @@ def _run(
         )
     dtype, device = compute_dtype(hidden), hidden.device
     hidden, weight, targets = (
-        hidden.to(dtype),
+        as_type(hidden, dtype),
         engine.factor(weight, dtype),
-        targets.to(torch.float32).contiguous(),
+        targets.float().contiguous(),
     )
     shared = {} if bias is None else {"bias": bias.float().contiguous()}
     if smoothing:
@@ -136,14 +136,18 @@ def _run(
     chunks = _chunks(hidden, vocabulary)
     space = engine.empty((-(-tokens // len(chunks)), vocabulary), dtype, device)
     for rows in chunks:
-        count = rows.stop - rows.start
-        logits = engine.matmul(hidden[rows], weight.T, space[:count])
-        tensors = {"logits": logits, "target": targets[rows], "loss": losses[rows], **shared}
+        count, parts = (
+            rows.stop - rows.start,
+            [hidden, targets, losses, losses if d_hidden is None else d_hidden],
+        )
+        own, target, loss, d_own = parts if count == tokens else [part[rows] for part in parts]
+        logits = engine.matmul(own, weight.T, space if count == tokens else space[:count])
+        tensors = {"logits": logits, "target": target, "loss": loss, **shared}
         totals = engine.map_rows(program, tensors, count, 1, vocabulary)
         if d_hidden is not None:
-            engine.matmul(logits, weight, d_hidden[rows])
+            engine.matmul(logits, weight, d_own)
         if d_weight is not None:
-            engine.matmul(logits.T, hidden[rows], d_weight, accumulate=rows.start > 0)
+            engine.matmul(logits.T, own, d_weight, accumulate=rows.start > 0)
         if totals is not None:
             d_bias = totals[0] if d_bias is None else d_bias + totals[0]
     return losses, d_hidden, d_weight, d_bias

@@ -15,6 +15,7 @@ from nlp_lstm.kernels.engine import compute_dtype, load_engine
 from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.kernels.linear import linear
 from nlp_lstm.nn.dropout import check_probability, dropout_mask
+from nlp_lstm.nn.linear import Linear
 from nlp_lstm.nn.pooling import ATTENTIONS, Pooling
 from nlp_lstm.nn.recurrent import recurrent_layer
 
@@ -63,13 +64,11 @@ class AttentionDecoder(nn.Module):
         )
         self.last_states = Pooling("last", source_size, bidirectional_source)
         states = self.recurrent.num_layers * (1 + self.recurrent.step.cell.has_cell_state)
-        self.bridge = nn.Linear(source_size, states * hidden_size)
-        self.key = (
-            None if attention == "dot" else nn.Linear(source_size, hidden_size, attention == "additive")
-        )
+        self.bridge = Linear(source_size, states * hidden_size)
+        self.key = None if attention == "dot" else Linear(source_size, hidden_size, attention == "additive")
         # The two halves of the layer that joins context and output. As attention is a weighted mean, the first
         # can be applied to the source before the loop.
-        self.value = nn.Linear(source_size, hidden_size)
+        self.value = Linear(source_size, hidden_size)
         self.own = nn.Linear(hidden_size, hidden_size, bias=False)
         self.query = self.score = None
         if attention == "additive":
@@ -123,11 +122,8 @@ class AttentionDecoder(nn.Module):
         layout, width = Layout.of(encoded), self.hidden_size
         places, spans = _by_sentence(layout)
         rows = encoded.data.index_select(0, places)
-        if self.key is None:
-            keys = rows.unflatten(1, (-1, width)).sum(1)
-        else:
-            keys = linear(rows, self.key.weight, self.key.bias)
-        values = linear(rows, self.value.weight, self.value.bias)
+        keys = rows.unflatten(1, (-1, width)).sum(1) if self.key is None else self.key(rows)
+        values = self.value(rows)
         if encoded.unsorted_indices is not None:
             spans = spans.index_select(0, encoded.unsorted_indices)
 

@@ -69,9 +69,8 @@ class SequenceDropout(nn.Module):
         if isinstance(sequences, PackedSequence):
             dropped = drop_rows(sequences.data, Layout.of(sequences), self.p, self.locked)
             return PackedSequence(dropped, *sequences[1:])
-        return drop_rows(sequences.flatten(0, 1), Layout.of(sequences), self.p, self.locked).view(
-            sequences.shape
-        )
+        shape = sequences.shape[1:] if self.locked else sequences.shape
+        return sequences * dropout_mask(tuple(shape), self.p, sequences.dtype, sequences.device)
 
     def extra_repr(self) -> str:
         return f"p={self.p}, locked={self.locked}"

@@ -1,12 +1,13 @@
 """The input layer for sequences of feature vectors."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from nlp_lstm.nn.dropout import check_probability, dropout_mask
+from nlp_lstm.nn.linear import Linear
 
 
-class FrameProjection(nn.Linear):
+class FrameProjection(Linear):
     """What an embedding is for tokens: from steps [N, stack, features] to [N, size].
 
     Features are standardised by `mean` and `deviation`, which are saved with the weights. `dropout` hides

@@ -8,6 +8,7 @@ from torch.nn.utils.rnn import PackedSequence
 from nlp_lstm.kernels.engine import usable_engine
 from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.kernels.max_pooling import largest_rows
+from nlp_lstm.nn.linear import Linear
 
 POOLINGS = ("last", "mean", "max", "attention")
 ATTENTIONS = ("additive", "dot", "general")
@@ -32,9 +33,9 @@ class Pooling(nn.Module):
             raise ValueError(f"attention must be one of {', '.join(ATTENTIONS)}, not {attention!r}")
         self.kind, self.bidirectional, self.attention = kind, bidirectional, attention
         if kind == "attention":
-            self.query = nn.Identity() if attention == "dot" else nn.Linear(size, size, bias=False)
+            self.query = nn.Identity() if attention == "dot" else Linear(size, size, bias=False)
             if attention == "additive":
-                self.key, self.score = nn.Linear(size, size), nn.Linear(size, 1, bias=False)
+                self.key, self.score = Linear(size, size), Linear(size, 1, bias=False)
 
     def forward(self, sequences: PackedSequence) -> Tensor:
         rows, layout = sequences.data, Layout.of(sequences)

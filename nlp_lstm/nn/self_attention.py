@@ -6,6 +6,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.kernels.layout import Layout
+from nlp_lstm.nn.linear import Linear
 
 
 class SelfAttention(nn.Module):
@@ -21,7 +22,7 @@ class SelfAttention(nn.Module):
             raise ValueError(f"heads must divide size, but they are {heads} and {size}")
         self.heads = heads
         self.norm = nn.LayerNorm(size)
-        self.inputs, self.output = nn.Linear(size, 3 * size), nn.Linear(size, size)
+        self.inputs, self.output = Linear(size, 3 * size), Linear(size, size)
         self.dropout = nn.Dropout(dropout)
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)

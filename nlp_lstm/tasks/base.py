@@ -65,10 +65,16 @@ class Task(nn.Module, ABC):
     # For `predict` and `evaluate`, unless the user chooses.
     prediction_batch_size: ClassVar[int] = 32
     evaluation_batch_size: ClassVar[int] = 32
+    _where: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        # It moves with the weights, which take longer to find than a short input's layer takes to run.
+        self.register_buffer("_where", torch.empty(0), persistent=False)
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self._where.device
 
     @property
     def typical_file(self) -> str | None:
@@ -76,8 +82,11 @@ class Task(nn.Module, ABC):
         return None
 
     @contextmanager
-    def evaluating(self) -> Iterator[None]:
-        """No dropout, gradients or mixed precision within the block."""
+    def evaluating(self, inference: bool = False) -> Iterator[None]:
+        """No dropout, gradients or mixed precision within the block.
+
+        `inference` is faster, but no gradient can ever be taken through the tensors that the block makes.
+        """
         was_training = self.training
         if was_training:  # Changing the mode visits every module, which is slow beside a small batch.
             self.eval()
@@ -86,7 +95,8 @@ class Task(nn.Module, ABC):
             in_fp32 = (
                 torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
             )
-            with _WITHOUT_TF32, torch.no_grad(), in_fp32:
+            without_gradients = torch.inference_mode() if inference else torch.no_grad()
+            with _WITHOUT_TF32 if kind == "cuda" else nullcontext(), without_gradients, in_fp32:
                 yield
         finally:
             if was_training:

@@ -11,7 +11,9 @@ from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.data.labelled_texts import LabelledTexts
+from nlp_lstm.kernels.engine import is_transformed
 from nlp_lstm.kernels.layout import Layout
+from nlp_lstm.nn.linear import Linear
 from nlp_lstm.nn.pooling import sum_rows
 
 # Imagined occurrences in each class, which draw a rare word's evidence towards none.
@@ -23,6 +25,7 @@ _MOST_COUNTS = 1 << 22
 _PAIR_ROWS_PER_TOKEN = 4
 PAIR_MULTIPLIER = 1_000_003
 _TEXTS_PER_BATCH = 1024
+_RATIOS_PER_THREAD = 2000
 # A token that occurs this often has half of its embedding let through.
 _OCCURRENCES_FOR_HALF = 1000
 
@@ -50,7 +53,7 @@ class ClassEvidence(nn.Module):
         self.register_buffer("counts", torch.zeros(sum(rows), classes))
         self.register_buffer("shares", torch.full((classes,), 1 / classes))
         self.gains = nn.Parameter(torch.ones(2))
-        self.projection = nn.Linear(2 * classes, size, bias=False)
+        self.projection = Linear(2 * classes, size, bias=False)
         nn.init.normal_(self.projection.weight, std=_SPREAD * classes**-0.5)
 
     def forward(self, tokens: PackedSequence, counted_as: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -59,21 +62,55 @@ class ClassEvidence(nn.Module):
         Training texts give their labels [B] as `counted_as`, and are left out of the counts. Each would
         otherwise read its label off its own rare words, and the model would learn to trust those too much.
         """
-        layout = Layout.of(tokens)
-        owner, rows = layout.row_of_token, self._rows(tokens.data, layout)
-        counts = functional.embedding(rows, self.counts)  # [N, 2, classes]
+        fused = self.counts.is_cpu and self.counts.dtype == torch.float32 and not is_transformed()
+        look_up = self._look_up_in_kernel if fused else self.look_up
+        ratios, votes = look_up(tokens.data, Layout.of(tokens), counted_as)
+        return self.projection(ratios), (votes * self.gains.unsqueeze(1)).sum(1)
+
+    def look_up(self, ids: Tensor, layout: Layout, counted_as: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Each token's log ratios [N, 2 * classes], and each text's votes [B, 2, classes]."""
+        counts = functional.embedding(self._rows(ids, layout), self.counts)  # [N, 2, classes]
         if counted_as is not None:
-            own = counted_as[owner].view(-1, 1, 1).expand(-1, 2, 1)
+            own = counted_as[layout.row_of_token].view(-1, 1, 1).expand(-1, 2, 1)
             counts.scatter_add_(2, own, counts.new_full(own.shape, -1.0)).clamp_(min=0)
-        ratios = self.log_ratios(counts)
+        ratios = self.log_ratios(counts).flatten(1)
         # Neighbouring words repeat each other, so a plain sum would be far too sure of a long text.
-        votes = sum_rows(ratios.flatten(1), layout) * layout.lengths[:, None].rsqrt()
-        votes = (votes.unflatten(1, (2, -1)) * self.gains[:, None]).sum(1)
-        return self.projection(ratios.flatten(1)), votes
+        votes = sum_rows(ratios, layout) * layout.lengths[:, None].rsqrt()
+        return ratios, votes.unflatten(1, (2, -1))
+
+    def _look_up_in_kernel(
+        self, ids: Tensor, layout: Layout, counted_as: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """`look_up` takes some thirty operations, which cost more than the layer does."""
+        from nlp_lstm.kernels.cpu.team import available_workers, launch  # A GPU can do without llvmlite.
+
+        counts, imagined = self.counts, self._imagined()
+        ids, classes = ids.long().contiguous(), counts.shape[1]
+        labels = None if counted_as is None else counted_as.long().contiguous()
+        ratios, votes = (
+            counts.new_empty(layout.tokens, 2 * classes),
+            counts.new_empty(layout.rows, 2, classes),
+        )
+        arguments = [ids.data_ptr(), 0 if labels is None else labels.data_ptr(), layout.address, layout.steps]
+        arguments += [
+            layout.rows,
+            classes,
+            counts.data_ptr(),
+            imagined.data_ptr(),
+            *self.rows,
+            PAIR_MULTIPLIER,
+        ]
+        workers = available_workers(ratios.numel(), _RATIOS_PER_THREAD)
+        launch("evidence.look_up", workers, [*arguments, ratios.data_ptr(), votes.data_ptr()])
+        return ratios, votes
+
+    def _imagined(self) -> Tensor:
+        shares = self.shares
+        return _SMOOTHING * shares.shape[0] * shares
 
     def log_ratios(self, counts: Tensor) -> Tensor:
         """For rows of counts [..., classes]."""
-        ratios = (counts / (_SMOOTHING * len(self.shares) * self.shares)).log1p()
+        ratios = (counts / self._imagined()).log1p()
         return ratios - ratios.mean(-1, keepdim=True)
 
     def add_counts(self, examples: LabelledTexts) -> None:

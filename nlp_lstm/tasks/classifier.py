@@ -16,6 +16,7 @@ from nlp_lstm.data.batch import Batch
 from nlp_lstm.data.labels import Labels
 from nlp_lstm.errors import UserError
 from nlp_lstm.nn.dropout import Dropout
+from nlp_lstm.nn.linear import Linear
 from nlp_lstm.nn.pooling import ATTENTIONS, POOLINGS, Pooling
 from nlp_lstm.nn.self_attention import SelfAttention
 from nlp_lstm.tasks.base import Record, State, Step, Task
@@ -61,7 +62,7 @@ class PooledClassifier(Task):
         )
         self.pooling = Pooling(settings.pooling, width, settings.bidirectional, settings.attention)
         self.dropout = Dropout(settings.dropout)
-        self.output = nn.Linear(width, len(labels))
+        self.output = Linear(width, len(labels))
         self.register_buffer("class_weights", torch.ones(len(labels)), persistent=False)
 
     def classify(self, embedded: PackedSequence) -> Tensor:

@@ -16,7 +16,7 @@ def sum_totals(model: Task, batches: Iterable[Batch]) -> dict[str, Tensor]:
     """
     totals: dict[str, Tensor] = {}
     state: State = ()
-    with model.evaluating():
+    with model.evaluating(inference=True):
         for batch in batches:
             step = model.step(batch.to(model.device), state if batch.continues else ())
             state = step.state
@@ -24,4 +24,6 @@ def sum_totals(model: Task, batches: Iterable[Batch]) -> dict[str, Tensor]:
                 if name not in totals:
                     totals[name] = torch.zeros(value.shape, dtype=torch.float64, device="cpu")
                 totals[name] += value.to("cpu", torch.float64)  # In place, as `value` may be sparse.
-    return totals
+    return {
+        name: total.clone() for name, total in totals.items()
+    }  # Ordinary tensors, which ranks add to in place.

@@ -128,7 +128,7 @@ class ReadsFrames(Task):
 
         def process(sequences: list[np.ndarray]) -> list[Record]:
             steps, batch_sizes = Ragged.of(sequences).pack(np.arange(len(sequences)))
-            with self.evaluating():
+            with self.evaluating(inference=True):
                 return list(records(steps.to(self.device), batch_sizes))
 
         keys = ("label", "probabilities") if self.reader.columns.role == "label" else ("text", "score")

@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import PackedSequence
 from nlp_lstm.checks import check_integer
 from nlp_lstm.errors import UserError
 from nlp_lstm.nn import SequenceDropout, TokenEmbedding, recurrent_layer
+from nlp_lstm.nn.linear import Linear
 from nlp_lstm.nn.stack import RecurrentStack
 from nlp_lstm.tasks.base import State
 from nlp_lstm.tasks.recurrent_settings import RecurrentSettings
@@ -72,7 +73,7 @@ class Reader(nn.Module):
         self.between_stacks = SequenceDropout(settings.dropout, locked=settings.locked_dropout)
         self.norm = nn.LayerNorm(output_size) if settings.final_norm else nn.Identity()
         projects = settings.tie_embeddings and output_size != embedding_size
-        self.projection = nn.Linear(output_size, embedding_size, bias=False) if projects else nn.Identity()
+        self.projection = Linear(output_size, embedding_size, bias=False) if projects else nn.Identity()
 
     @property
     def stacks(self) -> list[RecurrentStack]:

@@ -75,7 +75,7 @@ class Classifier(PooledClassifier):
         embedded, votes = self.encoder.embed(tokens), None
         if self.evidence is not None:
             hints, votes = self.evidence(PackedSequence(tokens, batch_sizes), counted_as)
-            embedded = hints.addcmul(embedded, self.embedding_gates[tokens, None])
+            embedded = hints.addcmul(embedded, self.embedding_gates.index_select(0, tokens).unsqueeze(1))
         logits = self.classify(PackedSequence(embedded, batch_sizes))
         return logits if votes is None else logits + votes
 
@@ -122,7 +122,7 @@ class Classifier(PooledClassifier):
 
     def _predict_batch(self, texts: list[np.ndarray]) -> Iterator[Record]:
         tokens, batch_sizes = Ragged.of(texts).heads(self.max_tokens).pack(np.arange(len(texts)))
-        with self.evaluating():
+        with self.evaluating(inference=True):
             return self.records(self(tokens.to(self.device), batch_sizes), map(len, texts))
 
     def records(self, logits: Tensor, token_counts: Iterable[int]) -> Iterator[Record]:

@@ -11,6 +11,7 @@ from nlp_lstm.checks import check_choice
 from nlp_lstm.nn import AttentionDecoder, SequenceDropout, TokenEmbedding
 from nlp_lstm.nn.decoder import Reading
 from nlp_lstm.nn.frames import FrameProjection
+from nlp_lstm.nn.linear import Linear
 from nlp_lstm.nn.pooling import ATTENTIONS
 from nlp_lstm.tasks.text_encoder import TextEncoder, TextEncoderSettings
 
@@ -70,7 +71,7 @@ class TranslatorNetwork(nn.Module):
         )
         self.norm = nn.LayerNorm(hidden_size)
         projects = settings.tie_embeddings and hidden_size != size
-        self.projection = nn.Linear(hidden_size, size, bias=False) if projects else nn.Identity()
+        self.projection = Linear(hidden_size, size, bias=False) if projects else nn.Identity()
         if settings.tie_embeddings:
             self.output_weight = self.embedding.weight
         else:

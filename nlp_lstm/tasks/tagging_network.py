@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import PackedSequence
 from nlp_lstm.checks import check_choice
 from nlp_lstm.data.batch import Batch
 from nlp_lstm.nn import SequenceDropout, recurrent_layer
+from nlp_lstm.nn.linear import Linear
 from nlp_lstm.tasks.text_encoder import TextEncoder, TextEncoderSettings
 
 
@@ -67,7 +68,7 @@ class TaggerNetwork(nn.Module):
         self.characters = CharacterEncoder(alphabet_size, settings, orthogonal)
         self.encoder = TextEncoder(vocabulary_size, settings, self.characters.output_size, orthogonal)
         self.dropout = SequenceDropout(settings.dropout, locked=settings.locked_dropout)
-        self.output = nn.Linear(self.encoder.output_size, tag_count)
+        self.output = Linear(self.encoder.output_size, tag_count)
 
     def forward(self, batch: Batch) -> PackedSequence:
         """Scores [N, K] for a batch of `EncodedSentences`."""

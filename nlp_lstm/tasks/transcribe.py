@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.checks import check_flag
@@ -19,8 +19,8 @@ from nlp_lstm.data.ragged import unpack
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.data.transcripts import Transcripts, plain_transcript
 from nlp_lstm.kernels.ctc import ctc_loss
-from nlp_lstm.kernels.linear import linear
 from nlp_lstm.nn import SequenceDropout
+from nlp_lstm.nn.linear import Linear
 from nlp_lstm.tasks.base import Record, State, Step
 from nlp_lstm.tasks.error_rates import character_edits, error_counts, error_rates
 from nlp_lstm.tasks.exhibits import MOST_EXAMPLES, MOST_TOKENS, Examples, Exhibit, HeatMap, Picture
@@ -52,12 +52,12 @@ class Transcriber(ReadsFrames):
         self.reader, self.tokenizer, self.settings, self.lowercase = reader, tokenizer, settings, lowercase
         self.encoder = TextEncoder(reader.projection(settings), settings, orthogonal=orthogonal)
         self.dropout = SequenceDropout(settings.dropout, locked=settings.locked_dropout)
-        self.output = nn.Linear(self.encoder.output_size, len(tokenizer))
+        self.output = Linear(self.encoder.output_size, len(tokenizer))
 
     def forward(self, steps: Tensor, batch_sizes: Tensor) -> PackedSequence:
         """Log-probabilities [N, V] in fp32, for packed steps [N, stack, features]."""
         features = self.dropout(self.encoder(PackedSequence(steps, batch_sizes)))
-        logits = linear(features.data, self.output.weight, self.output.bias)
+        logits = self.output(features.data)
         return PackedSequence(logits.float().log_softmax(1), batch_sizes)
 
     def step(self, batch: Batch, state: State) -> Step:

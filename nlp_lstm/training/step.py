@@ -1,5 +1,6 @@
 """One optimizer step: forward, backward, clip, update, average. It never waits for a GPU."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
@@ -68,7 +69,6 @@ class TrainingStep:
             if all(p.is_cpu and p.dtype == torch.float32 and p.is_contiguous() for p in parameters)
             else Updates(parameters, self.optimizer)
         )
-        self._one = self._scalar(1.0)
         if distributed:
             size = sum(p.numel() for p in self.parameters.values()) + 2  # With the loss and the count.
             self._sum_over_ranks = Reduction(size, self.device, one_node)
@@ -117,23 +117,24 @@ class TrainingStep:
         if self.distributed:
             *gradients, loss_and_count = self._sum_over_ranks([*gradients, loss_and_count])
 
-        loss, count = loss_and_count.unbind()
-        norm = self._updates.norm(gradients) / self.loss_scale
-        finite = (norm + loss).abs() < torch.inf
-        excess = (norm / self.clip_norm).clamp(min=1.0) if self.clip_norm else self._one
+        updates = self._updates
+        (loss, count), scale = updates.read(loss_and_count), updates.read(self.loss_scale)
+        norm = updates.norm(gradients) / scale
+        finite = abs(norm + loss) < math.inf
+        excess = updates.at_least_one(norm / (self.clip_norm or math.inf))
         if self.clip_value:
-            upper = self.clip_value * self.loss_scale
+            upper = self.clip_value * scale
             lower = -upper
             for gradient in gradients:
                 gradient.clamp_(lower, upper)
 
-        self._updates.apply(gradients, self.loss_scale * excess, finite)
+        updates.apply(gradients, scale * excess, finite)
 
         for name, average in self.average.items():
             average.lerp_(self.parameters[name], self.average_share)
         if self.dtype == torch.float16:
-            self._adjust_loss_scale(finite)
-        self.totals += torch.stack([self._one, loss, count, norm, (excess > 1).float()]).where(finite, 0.0)
+            self._adjust_loss_scale(torch.as_tensor(finite))
+        updates.add_if(finite, self.totals, [finite, loss, count, norm, excess > 1])
 
     def _adjust_loss_scale(self, finite: Tensor) -> None:
         self.steps_at_scale.add_(1).mul_(finite)

@@ -1,7 +1,9 @@
 """Measuring the gradients and updating the weights: in torch's fused optimizers or, on a CPU, in our kernels."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +13,14 @@ from nlp_lstm.training.optimizers import OptimizerSettings
 
 # For a table with fewer entries, a dense gradient is cheaper than a sparse one.
 _FEWEST_SPARSE_ENTRIES = 1 << 18
+Number = Any
 
 
 class Updates:
-    """`optimizer` holds the parameters, their state and the rate."""
+    """`optimizer` holds the parameters, their state and the rate.
+
+    A `Number` stays on the device as a tensor, so that nothing waits for it. On a CPU it is Python's own.
+    """
 
     def __init__(self, parameters: Sequence[Tensor], optimizer: torch.optim.Optimizer) -> None:
         self.parameters, self.optimizer = parameters, optimizer
@@ -29,10 +35,19 @@ class Updates:
     def gradients(self) -> list[Tensor]:
         return [torch.zeros_like(p) if p.grad is None else p.grad for p in self.parameters]
 
-    def norm(self, gradients: Sequence[Tensor]) -> Tensor:
+    def read(self, numbers: Tensor) -> Number:
+        return numbers
+
+    def at_least_one(self, number: Number) -> Number:
+        return number.clamp(min=1.0)
+
+    def add_if(self, condition: Number, totals: Tensor, numbers: list[Number]) -> None:
+        totals += torch.stack([number.float() for number in numbers]).where(condition, 0.0)
+
+    def norm(self, gradients: Sequence[Tensor]) -> Number:
         return torch.nn.utils.get_total_norm(gradients)
 
-    def apply(self, gradients: Sequence[Tensor], divisor: Tensor, finite: Tensor) -> None:
+    def apply(self, gradients: Sequence[Tensor], divisor: Number, finite: Number) -> None:
         """Take a step on `gradients / divisor`, if they are `finite`."""
         for parameter, gradient in zip(self.parameters, gradients, strict=True):
             parameter.grad = gradient
@@ -119,16 +134,26 @@ class CpuUpdates(Updates):
         self._dense[parameter] = dense, rows.clone()
         return dense.index_fill_(0, used, 0).index_add_(0, rows, sparse._values())
 
-    def norm(self, gradients: Sequence[Tensor]) -> Tensor:
-        self._sum_squares({"gradient": gradients}, {"squares": self._squares})
-        return torch.tensor(self._squares.numpy().sum(dtype=float) ** 0.5, dtype=torch.float32)
+    def read(self, numbers: Tensor) -> Number:
+        return numbers.tolist()
 
-    def apply(self, gradients: Sequence[Tensor], divisor: Tensor, finite: Tensor) -> None:
+    def at_least_one(self, number: Number) -> Number:
+        return max(number, 1.0)
+
+    def add_if(self, condition: Number, totals: Tensor, numbers: list[Number]) -> None:
+        if condition:
+            totals.numpy()[:] += numbers
+
+    def norm(self, gradients: Sequence[Tensor]) -> Number:
+        self._sum_squares({"gradient": gradients}, {"squares": self._squares})
+        return math.sqrt(sum(self._squares.tolist()))
+
+    def apply(self, gradients: Sequence[Tensor], divisor: Number, finite: Number) -> None:
         if not finite:
             return
         steps, rate = self._steps.numpy(), self.optimizer.param_groups[0]["lr"]
         steps += 1
-        self._numbers.numpy()[:] = [1 / float(divisor), float(rate), *self._settings.numbers(int(steps[0]))]
+        self._numbers.numpy()[:] = [1 / divisor, float(rate), *self._settings.numbers(int(steps[0]))]
         lists = {"weight": self.parameters, "gradient": gradients, **self._state}
         self._step(lists, {"numbers": self._numbers, "decay": self._decays})
         torch.autograd.graph.increment_version(self.parameters)

@@ -16,6 +16,7 @@ from nlp_lstm.data.batch import Batch, Shard
 from nlp_lstm.data.pairs import decode_sentence
 from nlp_lstm.data.ragged import Ragged
 from nlp_lstm.data.word_batches import EncodedSentences
+from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.tasks.error_rates import error_counts
 from nlp_lstm.tasks.forecast_network import LEAST_VARIANCE
 
@@ -183,7 +184,7 @@ class StockClassifier(StockSequenceTask):
     def __init__(self, ours: Any, way: str) -> None:
         super().__init__(ours, way)
         self.names, self.pooling = ours.labels.names, ours.settings.pooling
-        # These few look-ups are plain PyTorch already.
+        # Its `look_up`, which a GPU uses, is plain PyTorch.
         self.evidence = deepcopy(getattr(ours, "evidence", None))
         self.gates: Any = getattr(ours, "embedding_gates", None)
 
@@ -192,7 +193,10 @@ class StockClassifier(StockSequenceTask):
         vectors, votes = self.encoder.embed(inputs), None
         if self.evidence is not None:
             counted_as = batch.tensors["labels"] if self.training else None
-            hints, votes = self.evidence(PackedSequence(inputs, packing.batch_sizes), counted_as)
+            layout = Layout.of(PackedSequence(inputs, packing.batch_sizes))
+            ratios, votes = self.evidence.look_up(inputs, layout, counted_as)
+            hints = functional.linear(ratios, self.evidence.projection.weight)
+            votes = (votes * self.evidence.gains[:, None]).sum(1)
             vectors = hints.addcmul(vectors, self.gates[inputs, None])
         rows = self.encoder(vectors, packing)
         if self.pooling == "mean":

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from nlp_lstm.kernels.cpu import engine, machine_code, workspace
+from nlp_lstm.kernels.cpu import engine, machine_code, policy, workspace
 from nlp_lstm.kernels.program import Buffer, Program, Scope, stores
 from nlp_lstm.nn import GRU
 
@@ -15,12 +15,8 @@ from nlp_lstm.nn import GRU
 @pytest.mark.parametrize("threads", [1, 2, 3])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_products_of_any_size_and_stride(threads, dtype, set_threads, monkeypatch):
-    for name, value in [
-        ("policy.OWN_PRODUCTS", True),
-        ("policy.FEWEST_ROWS_TO_PACK", 1),
-        ("engine._LEAST_OWN_PRODUCT", 1),
-    ]:
-        monkeypatch.setattr(f"nlp_lstm.kernels.cpu.{name}", value)
+    for name, value in [("OWN_PRODUCTS", True), ("FEWEST_ROWS_TO_PACK", 1)]:
+        monkeypatch.setattr(policy, name, value)
     set_threads(threads)
     generator = random.Random(threads)
 

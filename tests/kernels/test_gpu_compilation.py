@@ -22,7 +22,7 @@ def test_every_kernel_compiles_for_sm_80_and_sm_90():
     run = subprocess.run(
         [sys.executable, script], env=environment, stdout=subprocess.PIPE, text=True, check=True
     )
-    expected = {"sweep": 2 * len(CELL_NAMES), "map_rows": len(CELL_NAMES) + 5 + 2 * DECODER_STAGES}
+    expected = {"sweep": 2 * len(CELL_NAMES), "map_rows": len(CELL_NAMES) + 4 + 2 * DECODER_STAGES}
     assert Counter(run.stdout.splitlines()) == {
         f"sm_{gpu} {name}": count for gpu in (80, 90) for name, count in expected.items()
     }

@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_sequence, unpack_sequence
 
 from nlp_lstm import nn
 from nlp_lstm.nn import CELL_NAMES, recurrent_layer
+from nlp_lstm.nn.dropout import dropout_mask
 
 
 def normalized(values):
@@ -50,10 +51,10 @@ def textbook(cell, layer):
         suffixes = ["", "_reverse"][: 1 + twin.bidirectional]
         for depth in range(twin.num_layers):
             # The same draws as the layer's, which takes the sequences longest first.
-            kept = torch.rand(len(suffixes), len(sequences), twin.hidden_size, device=device).cpu()
-            masks = (kept >= twin.recurrent_dropout)[:, packed.unsorted_indices] / (
-                1 - twin.recurrent_dropout
-            )
+            masks = torch.ones(len(suffixes), len(sequences), twin.hidden_size)
+            if rate := twin.recurrent_dropout:
+                masks = dropout_mask(masks.shape, rate, torch.float32, device).cpu().sign() / (1 - rate)
+            masks = masks[:, packed.unsorted_indices]
             outputs = [[] for _ in sequences]
             for way, suffix in enumerate(suffixes):
                 end = f"_l{depth}{suffix}"

@@ -58,6 +58,22 @@ def test_self_attention_starts_as_the_identity_and_equals_torchs():
     assert_same_with_gradients(torch.cat(unpack_sequence(layer(packed))), expected, inputs)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_tie_for_the_largest_value_gives_its_gradient_to_the_first(dtype):
+    torch.manual_seed(0)
+    rows = [torch.randint(-3, 3, (length, 21)).to(dtype).requires_grad_() for length in (3, 1, 9, 3)]
+    pooled = Pooling("max", 21)(pack_sequence(rows, enforce_sorted=False))
+    assert_same_with_gradients(pooled, torch.stack([row.max(0).values for row in rows]).float(), rows)
+
+
+@pytest.mark.parametrize("step", [0, 1, 2])
+def test_max_pooling_hides_no_nan(step):
+    rows = torch.tensor([[1.0, -torch.inf], [3.0, -torch.inf], [2.0, -torch.inf]])
+    rows[step, 0] = torch.nan
+    pooled = Pooling("max", 2)(pack_sequence([rows]))
+    torch.testing.assert_close(pooled, torch.tensor([[torch.nan, -torch.inf]]), equal_nan=True)
+
+
 def test_max_pooling_without_gradients():
     rows = [torch.randn(length, 8) for length in (3, 1, 9, 3)]
     pooled = Pooling("max", 8)(pack_sequence(rows, enforce_sorted=False))

@@ -19,6 +19,7 @@ from nlp_lstm.cli.main import main
 from nlp_lstm.data.batch import Shard
 from nlp_lstm.data.generated_reviews import generate_reviews
 from nlp_lstm.errors import UserError
+from torch.nn.utils.rnn import pack_sequence
 from nlp_lstm.tasks.class_evidence import ClassEvidence
 from nlp_lstm.tasks.class_metrics import class_metrics, class_table, confusion_matrix
 from nlp_lstm.tasks.evaluation import sum_totals
@@ -157,6 +158,21 @@ def test_class_weights_and_smoothing_change_the_objective_but_not_the_reported_l
     torch.testing.assert_close(step.objective, smoothed)
     torch.testing.assert_close(step.totals["loss"], 6 * losses[0, 0] + 2 * losses[7, 1])
     assert data.build_model(**SMALL, class_weights={"y": 5}).class_weights.tolist() == [0.5, 2.5]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("leaves_out", [False, True])
+def test_class_evidence_is_the_same_in_the_kernel_and_in_torch(leaves_out, threads, set_threads):
+    set_threads(threads)
+    torch.manual_seed(0)
+    evidence = ClassEvidence((40, 97), classes=3, size=4)
+    evidence.counts.random_(4)
+    evidence.shares.copy_(torch.tensor([0.2, 0.3, 0.5]))
+    tokens = pack_sequence([torch.randint(60, (length,)) for length in range(50, 0, -1)])
+    labels = torch.randint(3, (50,)) if leaves_out else None
+    found = evidence(tokens, labels)
+    expected = evidence.double()(tokens, labels)
+    torch.testing.assert_close(found, expected, check_dtype=False, rtol=1e-5, atol=1e-5)
 
 
 def test_class_evidence_equals_counting_by_hand_without_the_text_itself(tmp_path):

@@ -11,6 +11,7 @@ from nlp_lstm.data.batch import Batch
 from nlp_lstm.tasks.base import Step
 from nlp_lstm.training.optimizers import SGD, AdamW
 from nlp_lstm.training.step import TrainingStep
+from nlp_lstm.training.updates import Updates
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -80,6 +81,39 @@ def test_steps_match_stock_pytorch(settings, clip, device):
             (1, loss.item(), 8, norm.item(), clipped), rel=1e-4
         )
     assert_same_weights(ours, stock)
+
+
+class Words(nn.Module):
+    """Tables large enough for sparse gradients, of which one also scores the words."""
+
+    device = torch.device("cpu")
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.tied, self.own = nn.Embedding(4099, 65), nn.Embedding(4099, 65)
+
+    def step(self, batch, state):
+        words = batch.tensors["x"]
+        loss = ((self.tied(words) + self.own(words)) @ self.tied.weight.T / 20).logsumexp(1).sum()
+        return Step(loss, {"loss": loss.detach(), "count": loss.new_full((), len(words))})
+
+
+@pytest.mark.parametrize("settings", [AdamW(0.01, 0.3, eps=1e-4), SGD(0.1, 0.3, 0.9)])
+def test_the_cpus_kernels_take_torchs_steps_on_any_threads(settings, set_threads, monkeypatch):
+    def train(threads):
+        set_threads(threads)
+        step = TrainingStep(Words(), settings, clip_norm=0.1)
+        for number in range(4):
+            words = torch.tensor([number, 7, 7, 4098 - number])
+            step([batch_of(words[:3]), batch_of(words[3:])], ())
+        assert not step.task.own.sparse
+        return step.task
+
+    ours = [train(1), train(3)]
+    monkeypatch.setattr("nlp_lstm.training.step.CpuUpdates", lambda *arguments: Updates(*arguments[:2]))
+    for each in ours:
+        assert_same_weights(each, train(1))
 
 
 def test_accumulation_weights_by_rows_not_by_batches():

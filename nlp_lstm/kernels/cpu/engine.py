@@ -11,7 +11,7 @@ from nlp_lstm.kernels.cpu import policy, tiles
 from nlp_lstm.kernels.cpu.packing import reading
 from nlp_lstm.kernels.cpu.processor import FAST_PAIRS, LANES
 from nlp_lstm.kernels.cpu.rows import row_routine, row_scratch
-from nlp_lstm.kernels.cpu.team import available_workers, integers, launch
+from nlp_lstm.kernels.cpu.team import available_workers, integers, launch, sum_workers
 from nlp_lstm.kernels.cpu.workspace import empty as empty
 from nlp_lstm.kernels.cpu.workspace import scratch
 from nlp_lstm.kernels.engine import Tensors, library_matmul
@@ -19,7 +19,6 @@ from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.kernels.program import Program, Scope
 from nlp_lstm.kernels.stages import Packed, Product, Stage
 
-_LEAST_OWN_PRODUCT = 1 << 20
 # The integers that describe a stage. A row program's are its function and the addresses of its buffers' addresses
 # and of its spans. A product's start with a zero, and `staged._multiply` names the rest.
 _STAGE_SIZE = 16
@@ -50,11 +49,9 @@ def _readable(matrix: Tensor) -> Tensor:
 def matmul(left: Tensor, right: Tensor, out: Tensor, accumulate: bool = False) -> Tensor:
     (rows, depth), columns = left.shape, right.shape[1]
     work = rows * depth * columns
-    # torch compiles a kernel for each new shape in bf16, which takes far longer than a small product.
-    repays = (
-        work > 0 if _is_bfloat(left) else rows >= policy.FEWEST_ROWS_TO_PACK and work >= _LEAST_OWN_PRODUCT
-    )
-    if not (policy.OWN_PRODUCTS and repays):
+    # A large matrix is not worth packing for a few rows, except in bf16, where torch compiles for each new shape.
+    repays = rows >= policy.FEWEST_ROWS_TO_PACK or depth * columns <= policy.SMALL_MATRIX or _is_bfloat(left)
+    if not (policy.OWN_PRODUCTS and work and repays):
         return library_matmul(left, right, out, accumulate)
     if right.shape[0] != depth or out.shape != (rows, columns) or not out.is_contiguous():
         raise ValueError(
@@ -82,7 +79,7 @@ def map_rows(program: Program, tensors: Tensors, rows: int, directions: int, wid
     function, addresses, each = _bind(program, tensors, width)
     row = [function, ctypes.addressof(addresses), scratch(workers * each), each]
     launch("loops.map_rows", workers, [*row, rows, directions, width])
-    return None if totals is None else totals.sum(0)
+    return None if totals is None else sum_workers(totals)
 
 
 def pack(right: Tensor, dtype: torch.dtype) -> Packed:

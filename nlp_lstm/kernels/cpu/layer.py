@@ -15,6 +15,7 @@ from nlp_lstm.cells.step import Step
 from nlp_lstm.kernels.cpu import policy
 from nlp_lstm.kernels.cpu.processor import FAST_PAIRS
 from nlp_lstm.kernels.cpu.sweep import Matrix, Product, Sweep
+from nlp_lstm.kernels.cpu.team import sum_workers
 from nlp_lstm.kernels.cpu.workspace import empty
 from nlp_lstm.kernels.engine import as_type
 from nlp_lstm.kernels.layer_call import LayerCall
@@ -196,7 +197,7 @@ def backward(
     if d_rows is not None and directions > 1:
         d_rows = torch.add(*d_rows.chunk(2, 1), out=empty((tokens, input_width), FLOAT))
     results = [d_rows, product * call.mask if needs[1] and call.mask is not None else product, d_memory]
-    vectors = programs.vector_gradients(tensors[totals.name].sum(0), width) if totals else []
+    vectors = programs.vector_gradients(sum_workers(tensors[totals.name]), width) if totals else []
     for direction, own in enumerate(parameters):
         results += [own.get("d_weight_ih"), own.get("d_weight_hh")]
         results += vectors[direction * (count - 2) :][: count - 2]

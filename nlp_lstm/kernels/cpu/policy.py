@@ -18,6 +18,8 @@ WORK_PER_LAUNCH = 8 * WORK_PER_MEETING
 WORK_PER_UNIT = 200
 # With fewer rows, packing the right matrix costs more than it saves.
 FEWEST_ROWS_TO_PACK = 12
+# Unless it has so few entries that packing is faster than a call of the library.
+SMALL_MATRIX = 1 << 17
 # The entries of a weight that stays in a core's own cache, and the sequences that let a worker go its own way.
 _CACHED_WEIGHT = 1 << 17
 _ROWS_FOR_CACHED_WEIGHT = 2
@@ -47,7 +49,7 @@ def layer_team(
     rows, tokens, weights = layout.rows, layout.tokens, gate_width * (input_width + width)
     if not tokens:
         return 1, True, "library"
-    if layout.steps == 1 and not backward and not (OWN_PRODUCTS and rows >= FEWEST_ROWS_TO_PACK):
+    if layout.steps == 1 and not backward and weights > SMALL_MATRIX and rows < FEWEST_ROWS_TO_PACK:
         return (
             available_workers(directions * rows * width * WORK_PER_UNIT, WORK_PER_LAUNCH),
             True,

@@ -8,10 +8,11 @@ import ctypes
 import importlib
 import struct
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, reduce
 
 import torch
 from llvmlite import binding
+from torch import Tensor
 
 from nlp_lstm.kernels.cpu import machine_code
 
@@ -32,6 +33,11 @@ for _name, _alone in [("omp_get_thread_num", _zero), ("omp_get_num_threads", _on
 def available_workers(work: float, least_each: float) -> int:
     """How many threads to give `work`, if one is only worth waking for `least_each`."""
     return max(1, min(torch.get_num_threads(), int(work / least_each))) if _HAS_POOL else 1
+
+
+def sum_workers(totals: Tensor) -> Tensor:
+    """The sum of `totals` [workers, ...], in the first worker's place. For so few terms, torch's `sum` is slower."""
+    return reduce(Tensor.add_, totals.unbind())
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The kernel of `kernels.ranking`. It reads each entry once, and keeps a group's best in a heap with the worst on top."""
+"""The kernel of `kernels.ranking`. It reads each entry once, and keeps a group's best in a heap, worst on top."""
 
 from typing import Any
 
