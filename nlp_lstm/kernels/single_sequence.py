@@ -1,6 +1,7 @@
-"""One sequence on a CPU, a token at a time. All is prepared once, so that a step is little but one launch."""
+"""One sequence on a CPU, a few tokens at a time. All is prepared once, so that a call is little but launches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import chain, cycle
 
 import numpy as np
 import torch
@@ -9,11 +10,12 @@ from torch import Tensor
 from nlp_lstm.cells.step import Step
 from nlp_lstm.kernels.cpu import engine
 from nlp_lstm.kernels.layout import Layout
+from nlp_lstm.kernels.program import Scope
 from nlp_lstm.kernels.reference import Weights
 from nlp_lstm.kernels.stages import Product, Rows, Stage
 from nlp_lstm.kernels.step_programs import forward_program, normalizing_program
 
-_LAYOUT = Layout(1, 1, torch.device("cpu"))
+_CPU = torch.device("cpu")
 
 
 class SingleSequence:
@@ -23,37 +25,66 @@ class SingleSequence:
     """
 
     def __init__(
-        self, step: Step, layers: Sequence[Weights], norm: Sequence[Tensor], matrices: Sequence[Tensor]
+        self,
+        step: Step,
+        layers: Sequence[Weights],
+        norm: Sequence[Tensor],
+        matrices: Sequence[Tensor],
+        most_steps: int,
     ) -> None:
-        width = layers[0]["weight_hh"].shape[1]
-        stages: list[Stage] = []
+        self._width = width = layers[0]["weight_hh"].shape[1]
+        # In turn, stages that take all steps at once and stages that take one after the other.
+        self._groups: list[list[Stage]] = [[]]
+        self._launches: dict[int, list[Callable[[], None]]] = {}
 
-        def multiplied(row: Tensor, weight: Tensor) -> Tensor:
-            stages.append(Product(row, engine.pack(weight.T, torch.float32), out := torch.empty(len(weight))))
+        def empty(size: int) -> Tensor:
+            return engine.empty((most_steps, size), torch.float32, _CPU)
+
+        def multiplied(rows: Tensor, weight: Tensor) -> Tensor:
+            out = empty(len(weight))
+            self._groups[-1].append(Product(rows, engine.pack(weight.T, torch.float32), out))
             return out
 
-        below = torch.empty(layers[0]["weight_ih"].shape[1])
+        below = empty(layers[0]["weight_ih"].shape[1])
         self._input = below.numpy()
         # [layers, H] each.
-        self.hidden, self.memory = torch.zeros(2, len(layers), width)
+        self._state = np.zeros((2, len(layers), width), np.float32)
+        self.hidden, self.memory = torch.from_numpy(self._state)
         for weights, hidden, memory in zip(layers, self.hidden, self.memory, strict=True):
             tensors = {name: weights[name].contiguous() for name in step.vectors}
-            tensors |= dict.fromkeys(("output", "hidden", "operand"), hidden) | {"memory": memory}
+            tensors |= {"hidden": hidden, "operand": hidden, "memory": memory, "output": empty(width)}
             tensors["projected"] = multiplied(below, weights["weight_ih"])
-            tensors["product"] = multiplied(hidden, weights["weight_hh"])
-            stages.append(Rows(forward_program(step, False, False), tensors))
-            below = hidden
+            tensors["product"] = product = torch.empty(len(weights["weight_hh"]))
+            packed = engine.pack(weights["weight_hh"].T, torch.float32)
+            recurrent = Product(hidden, packed, product, Scope.SEQUENCE, Scope.SEQUENCE)
+            self._groups += [[recurrent, Rows(forward_program(step, False, False), tensors)], []]
+            below = tensors["output"]
         if norm:
-            tensors = {"input": below, "gain": norm[0], "bias": norm[1], "output": torch.empty(width)}
-            stages.append(Rows(normalizing_program(), tensors))
+            tensors = {"input": below, "gain": norm[0], "bias": norm[1], "output": empty(width)}
+            self._groups[-1].append(Rows(normalizing_program(), tensors))
             below = tensors["output"]
         for matrix in matrices:
             below = multiplied(below, matrix)
         self._output = below.numpy()
-        self._launch = engine.prepare_stages(stages, _LAYOUT, width, backward=False)
 
-    def __call__(self, row: np.ndarray) -> np.ndarray:
-        """The result for one more input. The next call overwrites it."""
-        self._input[:] = row
-        self._launch()
-        return self._output
+    def __call__(self, rows: np.ndarray, afresh: bool) -> np.ndarray:
+        """The results for up to `most_steps` more rows, or for the first. The next call overwrites them."""
+        steps = len(rows)
+        if afresh:
+            self._state.fill(0)
+        self._input[:steps] = rows
+        if steps not in self._launches:
+            self._launches[steps] = self._prepare(steps)
+        for launch in self._launches[steps]:
+            launch()
+        return self._output[:steps]
+
+    def _prepare(self, steps: int) -> list[Callable[[], None]]:
+        # For one step the two layouts are the same, so one launch does it all.
+        groups = self._groups if steps > 1 else [list(chain.from_iterable(self._groups))]
+        layouts = cycle([Layout(1, steps, _CPU), Layout(steps, 1, _CPU)])
+        return [
+            engine.prepare_stages(stages, layout, self._width, backward=False)
+            for stages, layout in zip(groups, layouts, strict=False)
+            if stages
+        ]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,6 +29,7 @@ from nlp_lstm.tasks.base import Record, State, Step, Task
 from nlp_lstm.tasks.exhibits import Exhibit, Picture
 from nlp_lstm.tasks.lm_generation import continue_text
 from nlp_lstm.tasks.lm_network import LanguageModelSettings, LanguageNetwork
+from nlp_lstm.tasks.lm_prepared import PreparedReader, can_prepare
 from nlp_lstm.tasks.saved import TOKENIZER_FILE
 
 
@@ -101,7 +102,21 @@ class LanguageModel(Task):
 
     def predict(self, inputs: Iterable[str], batch_size: int) -> Iterator[Record]:
         """Score each text as one whole line, its line end included."""
-        return map_in_buckets(inputs, batch_size, limited(self._encode_lines, None), self._score_lines)
+        encode = limited(self._encode_lines, None)
+        if batch_size == 1 and not self.settings.bidirectional and can_prepare(self.network):
+            return self._score_singly(encode([text])[0] for text in inputs)
+        return map_in_buckets(inputs, batch_size, encode, self._score_lines)
+
+    def _score_singly(self, lines: Iterator[list[int]]) -> Iterator[Record]:
+        """Packing the weights costs more than scoring a line, so it is done once, if a second line comes."""
+        reader = None
+        for first in islice(lines, 1):
+            yield from self._score_lines([first])
+        for line in lines:
+            if reader is None:
+                with self.evaluating():
+                    reader = PreparedReader(self.network, (), EVALUATION_WINDOW)
+            yield line_record(reader.log_probability(line), len(line) - 1)
 
     def _encode_lines(self, texts: list[str]) -> list[list[int]]:
         line_end = self.tokenizer.line_end

@@ -11,10 +11,10 @@ from torch import Tensor
 from nlp_lstm.data.streams import EVALUATION_WINDOW
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.decoding.sampling import Picker, Sampling
-from nlp_lstm.kernels.engine import engine_obstacle
 from nlp_lstm.limits import GENERATED_TOKENS
 from nlp_lstm.tasks.base import State
-from nlp_lstm.tasks.lm_network import LanguageNetwork, Reader
+from nlp_lstm.tasks.lm_network import LanguageNetwork
+from nlp_lstm.tasks.lm_prepared import PreparedReader, can_prepare
 
 # The most tokens at a prompt's end that may turn out to be the start of one longer subword.
 _HEALED_TOKENS = 8
@@ -73,45 +73,14 @@ def continue_prompt(
 
 def stepper(network: LanguageNetwork, state: State) -> Stepper:
     """Goes on from the state of one row, with the weights as they are now."""
-    reader, weight = network.readers[0], network.output_weight
-    fusable = weight.dtype == torch.float32 and not engine_obstacle("numba", weight.device, weight.dtype)
-    if fusable and reader.recurrent.backend in ("auto", "numba"):
-        return _fused_stepper(network, reader, state)
+    if can_prepare(network):
+        reader = PreparedReader(network, state, 1)
+        return lambda token, afresh: reader.logits([token], afresh)[0].copy()
 
     def step(token: int, afresh: bool) -> np.ndarray:
         nonlocal state
         features, _, state = network(_column(network, [token]), () if afresh else state)
         return network.logits(features[0, 0]).float().cpu().numpy()
-
-    return step
-
-
-def _fused_stepper(network: LanguageNetwork, reader: Reader, state: State) -> Stepper:
-    from nlp_lstm.kernels.single_sequence import SingleSequence  # Numba is slow to import.
-
-    sequences = []
-    for stack, own in reader.share_out(state):
-        is_last = stack is reader.stacks[-1]
-        sequence = SingleSequence(
-            stack.step,
-            [stack.layer_weights(layer)[0] for layer in range(stack.num_layers)],
-            list(reader.norm.parameters()) if is_last else [],
-            [*reader.projection.parameters(), network.output_weight] if is_last else [],
-        )
-        if own:
-            sequence.hidden.copy_(own[0][0])
-            sequence.memory.copy_(own[-1][0])
-        sequences.append(sequence)
-    table, bias = network.embedding.weight.detach().numpy(), network.output_bias.detach().numpy()
-
-    def step(token: int, afresh: bool) -> np.ndarray:
-        row = table[token] * network.embedding_scale
-        for sequence in sequences:
-            if afresh:
-                sequence.hidden.zero_()
-                sequence.memory.zero_()
-            row = sequence(row)
-        return row + bias
 
     return step
 

@@ -8,6 +8,7 @@ from nlp_lstm.cells.equations import CELLS
 from nlp_lstm.decoding.sampling import Sampling
 from nlp_lstm.kernels.single_sequence import SingleSequence
 from nlp_lstm.tasks.lm_generation import stepper
+from nlp_lstm.tasks.lm_prepared import PreparedReader
 
 
 @pytest.mark.parametrize(
@@ -36,6 +37,12 @@ def test_the_fused_step_gives_the_logits_of_the_network(settings, set_threads, m
     features = torch.cat([network(tokens[:5])[0][2:], network(tokens[5:])[0]])
     torch.testing.assert_close(torch.stack(found), network.logits(features[:, 0]), atol=1e-4, rtol=1e-4)
     assert len(launches) == 5 * len(fused.readers[0].stacks)
+
+    reader = PreparedReader(fused, (), most_steps=40)
+    for length in (84, 2, 42):
+        line = torch.arange(length) * 7 % 10
+        scores = network.logits(network(line[:-1, None])[0][:, 0]).log_softmax(1).gather(1, line[1:, None])
+        assert reader.log_probability(line.tolist()) == pytest.approx(float(scores.sum()), rel=1e-4)
 
 
 @pytest.mark.parametrize("bidirectional", [False, True])

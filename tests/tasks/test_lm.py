@@ -148,6 +148,7 @@ def test_predictions_ignore_batch_and_order(build, bidirectional):
         record = {"log_probability": score, "perplexity": math.exp(-score / count), "token_count": count}
         expected.append(pytest.approx(record, rel=1e-4))
     model.train()
+    assert list(model.predict(lines, 1)) == expected
     assert list(model.predict(lines, 2)) == expected
     assert list(model.predict(lines[::-1], 32)) == expected[::-1]
 
