@@ -78,7 +78,7 @@ class Searcher:
         decoder = network.decoder.on_backend(weight)
         if not isinstance(decoder, FusedDecoder) or decoder.engine is not load_engine("numba"):
             return None
-        from nlp_lstm.kernels.decoder_steps import DecoderSteps  # It imports Numba.
+        from nlp_lstm.kernels.decoder_steps import DecoderSteps  # A GPU can do without llvmlite.
 
         return DecoderSteps(
             decoder,

@@ -40,7 +40,11 @@ def test_linear_equals_torchs_in_two_derivatives(shape, autocast):
     def results(output):
         loss = output.square().sum()
         again = torch.autograd.grad(loss, rows, create_graph=True)[0].square().sum()
-        return [output, *torch.autograd.grad(again, sources, retain_graph=True), *torch.autograd.grad(loss, sources)]
+        return [
+            output,
+            *torch.autograd.grad(again, sources, retain_graph=True),
+            *torch.autograd.grad(loss, sources),
+        ]
 
     with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
         output = layer(rows)

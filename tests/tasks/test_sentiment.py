@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.nn.utils.rnn import PackedSequence
+from torch.nn.utils.rnn import PackedSequence, pack_sequence
 
 import nlp_lstm
 from nlp_lstm import model_folder
@@ -19,7 +19,6 @@ from nlp_lstm.cli.main import main
 from nlp_lstm.data.batch import Shard
 from nlp_lstm.data.generated_reviews import generate_reviews
 from nlp_lstm.errors import UserError
-from torch.nn.utils.rnn import pack_sequence
 from nlp_lstm.tasks.class_evidence import ClassEvidence
 from nlp_lstm.tasks.class_metrics import class_metrics, class_table, confusion_matrix
 from nlp_lstm.tasks.evaluation import sum_totals
