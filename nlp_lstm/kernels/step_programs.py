@@ -127,7 +127,7 @@ class Backward:
 
 
 def _differentiate(
-    step: Step, d_output: Symbol, d_memory: Symbol, summed: bool = False
+    step: Step, d_output: Symbol, d_memory: Symbol, *, summed: bool = False
 ) -> dict[str, list[Symbol]]:
     vectors = _load_vectors(step)
     projected, recurrent = _load_projections(step, TOKEN, None if summed else TOKEN)
@@ -163,7 +163,7 @@ def backward_programs(
     d_output = Buffer("d_output", TOKEN).load() + carried + Buffer("d_hidden", SEQUENCE).load()
     d_memory = Buffer("d_memory", SEQUENCE).load()
     adds = adds_projections(step)
-    grads = _differentiate(step, d_output, d_memory, in_place and adds)
+    grads = _differentiate(step, d_output, d_memory, summed=in_place and adds)
     prefix = "" if in_place else "d_"
     d_recurrent = "projected" if in_place and adds else f"{prefix}recurrent"
     in_loop = [

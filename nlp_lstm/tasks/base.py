@@ -96,7 +96,7 @@ class Task(nn.Module, ABC):
                 torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
             )
             without_gradients = torch.inference_mode() if inference else torch.no_grad()
-            with _WITHOUT_TF32 if kind == "cuda" else nullcontext(), without_gradients, in_fp32:
+            with _WITHOUT_TF32, without_gradients, in_fp32:
                 yield
         finally:
             if was_training:

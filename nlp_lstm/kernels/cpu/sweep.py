@@ -72,12 +72,13 @@ class Sweep:
         backward: bool,
     ) -> None:
         (self._directions, width), (in_loop, outside) = shape, products
-        self._library, outside = (outside, []) if by_library else ([], outside)
+        self._library = outside if by_library else ()
+        outside = () if by_library else outside
         self._backward = backward
         own = [buffer.name for buffer in program.buffers]
         matrices = [matrix for product in (*in_loop, *outside) for matrix in product[:3]]
         self._names = list(dict.fromkeys(own + [matrix.name for matrix in matrices]))
-        before, after = ([], outside) if backward else (outside, [])
+        before, after = ((), outside) if backward else (outside, ())
         records, self._packed_words = [], 0
         for product in (*before, *in_loop, *after):
             records += self._describe(product)
