@@ -13,7 +13,7 @@ from nlp_lstm.data.number_spellings import is_missing, is_number
 _FILE_NAME = re.compile(r"\S\.[A-Za-z]\w\w\w?$")
 # Chinese and Japanese have no spaces, and about two characters to a word.
 _WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\s\u3040-\u9fff]+")
-_QUESTION_MARKS = ("?", "\N{FULLWIDTH QUESTION MARK}", "\N{ARABIC QUESTION MARK}")
+QUESTION_MARKS = ("?", "\N{FULLWIDTH QUESTION MARK}", "\N{ARABIC QUESTION MARK}")
 _STOPS = (".", "!", "\N{IDEOGRAPHIC FULL STOP}", "\N{FULLWIDTH EXCLAMATION MARK}", "\N{DEVANAGARI DANDA}")
 _CELLS_FOR_A_RULE = 8
 _LONGEST_DATE = 60
@@ -31,7 +31,7 @@ def kind_of(cell: str) -> str | None:
 
 def is_sentence(cell: str) -> bool:
     """Whether it is too much like running text to be the name of a column."""
-    return has_words(cell, 6) or cell.endswith(_STOPS + _QUESTION_MARKS)
+    return has_words(cell, 6) or cell.endswith(_STOPS + QUESTION_MARKS)
 
 
 def has_words(cell: str, fewest: int) -> bool:
@@ -42,7 +42,7 @@ def has_words(cell: str, fewest: int) -> bool:
 
 def _may_be_heading(cell: str) -> bool:
     """A question, as in a survey, or a few words with no stop."""
-    return cell.endswith(_QUESTION_MARKS) or not (has_words(cell, 4) or cell.endswith(_STOPS))
+    return cell.endswith(QUESTION_MARKS) or not (has_words(cell, 4) or cell.endswith(_STOPS))
 
 
 class ColumnSample:

@@ -16,6 +16,7 @@ from nlp_lstm.data.hub import HubDataset
 from nlp_lstm.data.labels import label_key
 from nlp_lstm.data.origin import Origin
 from nlp_lstm.data.rows import HIDDEN
+from nlp_lstm.data.survey_rows import count_heading_rows
 from nlp_lstm.data.tables import SUFFIXES, Table, holds_table, hub_table, is_table, read_table, tables_among
 from nlp_lstm.data.text_files import find_files, input_lines, read_text, typed_path
 from nlp_lstm.data.text_sources import USUAL_TEXT, HubSplit, Paths, path_names
@@ -220,7 +221,8 @@ def _read_rows(table: Table, columns: Columns, reading: Reading, hidden: tuple[s
         table.tell(
             f"The texts of {table.name} are taken from column {text_column}, and the labels from {label_column}."
         )
-    withheld, first = 0, len(reading.examples)
+    withheld = 0
+    examples: list[Example] = []
     alone: dict[str, str] = {}
     for block in table.without_subheaders(2).data_blocks():
         for row in block.odd_rows([label_column, text_column]):
@@ -230,17 +232,23 @@ def _read_rows(table: Table, columns: Columns, reading: Reading, hidden: tuple[s
                 )
             if label not in hidden and row.text(text_column) is None and not table.is_typed:
                 alone.setdefault(label_key(label), row.place)
-        labels = map(str.strip, block.columns[label_column])
-        rows = zip(block.columns[text_column], labels, block.places, strict=True)
+        rows = zip(
+            block.columns[text_column], map(str.strip, block.columns[label_column]), block.places, strict=True
+        )
         kept = [Example(text or "", label, place) for text, label, place in rows if label not in hidden]
-        reading.examples += kept
+        examples += kept
         withheld += len(block) - len(kept)
-    if reading.examples[first + 1 :] and not any(each.text.strip() for each in reading.examples[first:]):
+    if table.has_header:
+        texts, labels = [each.text for each in examples], [each.label for each in examples]
+        for _ in range(count_heading_rows(texts, labels, (text_column, label_column))):
+            heading = examples.pop(0)
+            table.tell_subheader(heading.place, [heading.text, heading.label])
+    if len(examples) > 1 and not any(each.text.strip() for each in examples):
         raise UserError(
             f"{table.name}: the column {text_column!r} is empty. Choose the texts with {columns.setting('text')}."
         )
     # A row may omit an empty text. But the end of a text with an unquoted line break looks the same.
-    for example in reading.examples[first:] if alone else ():
+    for example in examples if alone else ():
         if example.text:
             alone.pop(label_key(example.label), None)
     for label, place in alone.items():
@@ -248,6 +256,7 @@ def _read_rows(table: Table, columns: Columns, reading: Reading, hidden: tuple[s
             f"{place}: this row has no text, and no text has the label {label!r}. Put quotes around a field "
             "that holds a line break."
         )
+    reading.examples += examples
     if withheld:
         reading.notes.append(f"Rows with a hidden label (-1) left out of {table.name}: {withheld:,}.")
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ class Sheet:
     def has(self, name: str) -> bool:
         return self._header.find([name]) is not None
 
-    @property
+    @cached_property
     def _header(self) -> Table:
         return Table(self.name, list(self.columns), iter(()))
 

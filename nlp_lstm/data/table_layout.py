@@ -18,6 +18,7 @@ from nlp_lstm.data.number_spellings import is_missing
 Record = tuple[int, list[str]]
 
 ROWS_LOOKED_AT = 300
+MOST_SUBHEADERS = 3
 _MOST_TITLES = 50
 # More rows than this that are as full as the table's own are no title, whatever follows them.
 _MOST_FULL_TITLES = 3
@@ -147,7 +148,7 @@ class Layout:
         if any(known.values()):
             return max(known, key=known.__getitem__), True
         if unlike := [index for index, looks in candidates.items() if looks is _Looks.NOT_DATA]:
-            merits = {index: self._merit(self._rows[index]) for index in unlike}
+            merits = {index: self._merit(self._rows[index]) if unlike[1:] else () for index in unlike}
             best = [index for index in unlike if merits[index] == max(merits.values())]
             # A blank line sets notes apart above a header, and units follow it directly.
             return max(index for index in best if index - 1 not in best), True

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from nlp_lstm.data.json_records import Placed, read_json, read_json_lines
 from nlp_lstm.data.number_spellings import is_missing, is_number
 from nlp_lstm.data.packed_cells import holds_plain_numbers
 from nlp_lstm.data.rows import HIDDEN, Block, Places, Row, blocks_of, rows_of
-from nlp_lstm.data.table_layout import ROWS_LOOKED_AT, name_key
+from nlp_lstm.data.table_layout import MOST_SUBHEADERS, ROWS_LOOKED_AT, name_key
 from nlp_lstm.data.text_files import format_suffix, open_bytes
 from nlp_lstm.errors import UserError
 
@@ -29,7 +30,6 @@ Tell = Callable[[str], None]
 TYPED_SUFFIXES = (*workbooks.SUFFIXES, ".json", ".jsonl", ".ndjson", ".parquet")
 SUFFIXES = (".csv", ".tsv", *TYPED_SUFFIXES)
 _LONGEST_NAME = 24
-_MOST_SUBHEADERS = 3
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,20 @@ class Table:
     def find(self, names: Iterable[str]) -> str | None:
         """The column with the first of these names that any has, in any case and spacing."""
         for name in names:
-            alike = [column for column in self.columns if name_key(column) == name_key(name)]
+            alike = self._by_key.get(name_key(name), [])
             found = [column for column in alike if column == name] or alike
             if len(found) > 1:
                 raise UserError(f"{self.name} has {len(found)} columns named {name!r}. Rename all but one.")
             if found:
                 return found[0]
         return None
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        columns: dict[str, list[str]] = {}
+        for column in self.columns:
+            columns.setdefault(name_key(column), []).append(column)
+        return columns
 
     def column(
         self, chosen: str | None, usual: Sequence[str], setting: str, unnamed: str | None = None
@@ -120,7 +127,7 @@ class Table:
             cells = ((name, cell) for name, cell in row.values.items() if isinstance(cell, str))
             return {name: kind_of(cell.strip()) for name, cell in cells if not is_missing(cell)}
 
-        top = [kinds(row) for row in self.head[: _MOST_SUBHEADERS + 1]]
+        top = [kinds(row) for row in self.head[: MOST_SUBHEADERS + 1]]
         count = next((index for index, row in enumerate(top) if any(row.values())), 0)
         if not (count and self.has_header):
             return self
@@ -130,9 +137,11 @@ class Table:
         above = zip(self.head[:count], top, strict=False)
         skipped = {row.place: row for row, words in above if len(typed & words.keys()) >= fewest_columns}
         for place, row in skipped.items():
-            cells = [str(cell or "") for cell in row.values.values()]
-            self.tell(f"{place} is skipped as a part of the header: {_shown(cells)}.")
+            self.tell_subheader(place, [str(cell or "") for cell in row.values.values()])
         return self._without(skipped)
+
+    def tell_subheader(self, place: str, cells: Sequence[str]) -> None:
+        self.tell(f"{place} is skipped as a part of the header: {_shown(cells)}.")
 
     def _without(self, places: Collection[str]) -> "Table":
         """These are places in the head."""

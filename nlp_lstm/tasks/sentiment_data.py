@@ -35,7 +35,7 @@ from nlp_lstm.tasks.start import Start
 _log = logging.getLogger(__name__)
 
 # Raise it whenever the same files and settings would give other examples.
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 
 
 @dataclass(frozen=True)

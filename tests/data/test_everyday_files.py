@@ -77,6 +77,33 @@ def test_a_surveys_questions_are_no_example_but_an_odd_id_is(file):
 
 
 @pytest.mark.parametrize(
+    ("top", "labels", "is_header"),
+    [
+        (["Tell us more.,How did you feel?"], "good bad", True),
+        (["Q1. Your review,Q2. Your mood"], "good bad", True),
+        (["Open-Ended Response,Response"], "good bad", True),
+        (["Review,Mood", '"{""ImportId"":""QID1""}","{""ImportId"":""QID2""}"'], "good bad", True),
+        (["Why?,Please rate the film"], "good bad", True),
+        (["Why?,Stars"], "1 5", True),
+        (["Tell us more.,Please rate the film"], "1 5", True),
+        (["Was it worth it?,neutral"], "good bad", False),
+        (["It was fine.,Neither good nor bad"], "good bad", False),
+        (["It was fine.,unsure"], "1 5", False),
+        (["Was it worth it?,?"], "1 5", False),
+        (["I lost my card.,Where is my card?"], "Why? When?", False),
+        (["Open-Ended Response,good"], "good bad", False),
+    ],
+)
+def test_a_survey_without_numbers_or_dates_loses_its_questions_and_no_rare_class(
+    file, top, labels, is_header
+):
+    rows = [f"{text},{labels.split()[row % 2]}" for row, text in enumerate(TEXTS)]
+    reading = LabelledFiles(file(["Q1,Q2", *top, *rows]), UTF8).read(Columns("Q1", "Q2"))
+    assert [",".join(each[:2]) for each in reading.examples] == (rows if is_header else top + rows)
+    assert sum("a part of the header" in note for note in reading.notes) == is_header * len(top)
+
+
+@pytest.mark.parametrize(
     ("header", "texts"),
     [("Customer feedback", TEXTS), ("What did you think of it?", TEXTS), ("评论", CHINESE)],
 )
@@ -141,7 +168,7 @@ def test_splits_are_not_classes(tmp_path, file):
 
 def test_sentences_are_told_apart_under_any_name_and_in_any_script(file):
     path = file(["id,word,tag", *(f"{row // 3},w{row},O" for row in range(9))])
-    assert [len(each.words) for each in TaggedFormat().read_files([path], UTF8)] == [3, 3, 3]
+    assert TaggedFormat().read_files([path], UTF8).words.numbers.lengths.tolist() == [3, 3, 3]
     path = file(f"{row},{text}" for row, text in enumerate(CHINESE))
     assert list(TaggedFormat().read_inputs(path, UTF8)) == CHINESE
 
