@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from nlp_lstm.data.number_spellings import NumberColumn, is_number
-from nlp_lstm.data.packed_cells import numbered
+from nlp_lstm.data.ragged import numbered
 from nlp_lstm.data.timeline import SECOND, Dates, Spacing
 from nlp_lstm.errors import UserError
 
@@ -47,7 +47,7 @@ _END = (datetime.max - _EPOCH) // _TICK + 1
 # No date or offset has so many ticks.
 _UNREAD = _NO_ZONE = 2**61
 _DIGIT = re.compile(r"\d")
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?")
+_ISO = re.compile(r"\d{4}[-/]\d\d[-/]\d\d(?:[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?")
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
@@ -145,7 +145,9 @@ def _iso_ticks(texts: Sequence[str]) -> np.ndarray | None:
     if forms != forms[: len(texts[0]) + 1] * len(texts):
         return None
     try:
-        ticks = np.array(texts, "M8[us]").astype(np.int64)
+        ticks = np.array(whole.replace("/", "-").split("\n") if "/" in texts[0] else texts, "M8[us]").astype(
+            np.int64
+        )
     except ValueError:
         return None
     return ticks if ticks.min() >= (datetime.min - _EPOCH) // _TICK else None
@@ -164,7 +166,7 @@ def _as_dates(ticks: np.ndarray, offsets: np.ndarray, place: Callable[[int], str
 
 def _read_each(texts: Sequence[str], read: Callable[[str], Any], unread: Any) -> np.ndarray:
     """Each distinct text is read once, and none after the first that cannot be, which gives `unread`."""
-    distinct, numbers = numbered(texts)
+    numbers, distinct = numbered(texts)
     values = [unread] * len(distinct)
     with suppress(ValueError, OverflowError):
         for number, text in enumerate(distinct):

@@ -176,7 +176,7 @@ class DelimitedFile:
         commas = next((each for each in dialects if each.delimiter == ","), None)
 
         def rank(dialect: _Dialect) -> list[float]:
-            return _rank(dialect, self._layout(dialect), commas and self._layout(commas))
+            return _rank(dialect, self._layout(dialect), self._layout(commas) if commas else None)
 
         def may_beat(dialect: _Dialect, best: _Dialect) -> bool:
             leader = self._layout(best)

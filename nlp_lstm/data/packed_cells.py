@@ -75,9 +75,3 @@ def joined(parts: Sequence[Sequence[Any]]) -> Sequence[Any]:
     import pyarrow
 
     return PackedCells(pyarrow.chunked_array([chunk for array in arrays for chunk in array.chunks]))
-
-
-def numbered(cells: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    """The distinct cells in the order in which they first come, and each cell's index among them."""
-    numbers = {cell: number for number, cell in enumerate(dict.fromkeys(cells))}
-    return list(numbers), np.fromiter(map(numbers.__getitem__, cells), np.int64, len(cells))

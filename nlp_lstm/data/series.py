@@ -17,7 +17,7 @@ from nlp_lstm.data.number_spellings import (
     is_number,
     shown_decimal,
 )
-from nlp_lstm.data.packed_cells import numbered
+from nlp_lstm.data.ragged import numbered
 from nlp_lstm.data.sheets import Sheet
 from nlp_lstm.data.table_layout import is_unnamed, name_key
 from nlp_lstm.data.timeline import Dates, Spacing
@@ -128,14 +128,14 @@ class SeriesReader:
             self._is_settled = True
         return [recordings[key] for key in groups]
 
-    def read_array(self, given: object, name: str) -> Recording | None:
-        """What `read` would find in a full array of just the target columns, without spelling out each number."""
+    def read_array(self, given: object) -> np.ndarray | None:
+        """The values that `read` would find in a full array of just the target columns, with none spelt out."""
         if type(given) is not np.ndarray or given.dtype.kind not in "iuf" or given.ndim not in (1, 2):
             return None
         if not given.size or given.size != len(given) * self._array_columns:
             return None
         values = given.reshape(len(given), -1).astype(np.float64)
-        return Recording(name, values) if is_complete(values) else None
+        return values if is_complete(values) else None
 
     @cached_property
     def _array_columns(self) -> int:
@@ -322,7 +322,7 @@ def _cells(column: Sequence[str], rows: np.ndarray) -> list[str]:
 
 def _groups(keys: Sequence[str]) -> dict[str | None, np.ndarray]:
     """Where each key stands, in the order in which they first come."""
-    distinct, numbers = numbered(keys)
+    numbers, distinct = numbered(keys)
     members = np.split(np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum()[:-1])
     return dict(zip(distinct, members, strict=True))
 

@@ -3,7 +3,6 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -11,7 +10,7 @@ import torch
 
 from nlp_lstm.data.batch import Batch, Shard
 from nlp_lstm.data.frame_splits import FrameSplit
-from nlp_lstm.data.pairs import encode_sentences
+from nlp_lstm.data.pairs import as_sentence
 from nlp_lstm.data.ragged import Ragged
 from nlp_lstm.data.tokenizer import Tokenizer
 from nlp_lstm.limits import ALIGNMENTS, TEXT_CHARACTERS
@@ -34,11 +33,13 @@ class Transcripts:
     def encode(cls, split: FrameSplit, tokenizer: Tokenizer, lowercase: bool) -> Self:
         TEXT_CHARACTERS.check_each(map(len, split.targets), split.places)
         references = [plain_transcript(text, lowercase) for text in split.targets]
-        tokens = [ids[:-1] for ids in encode_sentences(tokenizer, references)]
-        ALIGNMENTS.check_each(split.steps.lengths * [len(ids) for ids in tokens], split.places)
+        tokens = tokenizer.encode_ragged([as_sentence(text, tokenizer.kind) for text in references])
+        ALIGNMENTS.check_each(split.steps.lengths * tokens.lengths, split.places)
         # A token takes a step, and a blank must stand between two equal ones.
-        needed = [len(ids) + sum(left == right for left, right in pairwise(ids)) for ids in tokens]
-        return cls(split, references, Ragged.of(tokens), np.array(needed) > split.steps.lengths)
+        owners = np.arange(len(tokens)).repeat(tokens.lengths)
+        is_repeat = (np.diff(tokens.values) == 0) & (np.diff(owners) == 0)
+        needed = tokens.lengths + np.bincount(owners[1:][is_repeat], minlength=len(tokens))
+        return cls(split, references, tokens, needed > split.steps.lengths)
 
     def collate(self, chosen: np.ndarray, shard: Shard) -> Batch:
         """Packed `steps` [N, stack, features], and `targets` with one row's tokens after another's.

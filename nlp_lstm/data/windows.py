@@ -115,10 +115,11 @@ def filled(values: np.ndarray) -> np.ndarray:
 def find_season(values: np.ndarray) -> int:
     """The lag at which standardised `values` [T, C] repeat best, or 1 where they do not."""
     recent = filled(values)[-20 * LONGEST_SEASON :]
-    lags = range(1, min(len(recent) // 2, LONGEST_SEASON) + 2)
-    errors = np.array(
-        [np.var(recent[lag:] - recent[:-lag], axis=0).mean() for lag in lags if lag < len(recent)]
-    )
+    errors = _change_variances(recent, min(len(recent) // 2 + 1, LONGEST_SEASON + 1, len(recent) - 1))
+    # Between lags that all but tie, the transform's rounding is not to decide.
+    ties = np.flatnonzero(np.isclose(errors[1:], errors[:-1], 1e-4, 0))
+    for index in {*ties, *(ties + 1)}:
+        errors[index] = np.var(recent[index + 1 :] - recent[: -index - 1], axis=0).mean()
     # Only a clear dip counts, and a multiple of the season that is better by chance does not.
     dips = [
         index
@@ -127,6 +128,17 @@ def find_season(values: np.ndarray) -> int:
         and errors[index] < 0.6 * errors[:index].max() - 1e-9
     ]
     return next((index + 1 for index in dips if errors[index] <= 1.2 * errors[dips].min() + 1e-9), 1)
+
+
+def _change_variances(values: np.ndarray, most: int) -> np.ndarray:
+    """For the lags from 1 to `most`: the variance of each column's change over so many steps, averaged."""
+    columns, lags = np.array(values.T, np.float64, order="C"), np.arange(1, most + 1)
+    size, counts = 1 << (len(values) + most).bit_length(), len(values) - lags
+    products = np.fft.irfft((np.abs(np.fft.rfft(columns, size)) ** 2).mean(0), size)[lags]
+    sums, squares = columns.cumsum(1), np.square(columns).mean(0).cumsum()
+    means = (sums[:, -1:] - sums[:, lags - 1] - sums[:, counts - 1]) / counts
+    mean_squares = (squares[-1] - squares[lags - 1] + squares[counts - 1] - 2 * products) / counts
+    return mean_squares - np.square(means).mean(0)
 
 
 class Windows:

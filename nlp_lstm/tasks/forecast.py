@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from nlp_lstm.data.batch import Batch, EvaluationBatches, Shard
-from nlp_lstm.data.number_spellings import is_complete
 from nlp_lstm.data.series import Recording, SeriesFormat, SeriesReader
 from nlp_lstm.data.sheets import as_sheet, read_sheet
 from nlp_lstm.data.text_files import find_files
@@ -68,14 +67,18 @@ class Forecaster(Task):
 
     def step(self, batch: Batch, state: State) -> Step:
         history, future, known = (batch.tensors[name] for name in ("history", "future", "known"))
-        errors = (self.network(history, batch.tensors["phase"]) - future) * known
-        loss = errors.abs().sum() if self.settings.loss == "mae" else errors.square().sum()
-        totals = {"loss": loss.detach(), "count": known.sum()}
-        if not self.training:
-            baselines = history[:, -1:], batch.tensors["seasonal"]
-            totals["errors"] = error_sums(errors, *((each - future) * known for each in baselines))
-            totals["counts"] = known.sum((0, 1))
-        return Step(loss, totals)
+        forecast = self.network(history, batch.tensors["phase"])
+        squares = self.settings.loss == "mse"
+        if self.training:
+            errors = (forecast - future).mul_(known)
+            loss = errors.square().sum() if squares else errors.abs().sum()
+            return Step(loss, {"loss": loss.detach(), "count": known.sum()})
+        forecasts = torch.stack([forecast, history[:, -1:].expand_as(future), batch.tensors["seasonal"]])
+        sums, counts = error_sums(forecasts.sub_(future).mul_(known)), known.sum(0).sum(0)
+        loss = sums[0, 0 if squares else 1].sum()
+        return Step(
+            loss, {"loss": loss.detach(), "count": counts.sum(), "errors": sums.detach(), "counts": counts}
+        )
 
     def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, float]:
         return {
@@ -119,25 +122,21 @@ class Forecaster(Task):
             raise UserError(
                 f"The model reads the last {lookback} steps, but {recording.name} has {count}.{advice}"
             )
-        window = recording.values[-lookback:]
-        if not is_complete(window):
-            if (empty := np.isnan(window).all(0)).any():
-                column = self.columns[empty.argmax()]
-                raise UserError(f"{column!r} has no value in the last {lookback} steps of {recording.name}.")
-            window = filled(recording.values)[-lookback:]
+        if (empty := np.isnan(recording.values[-lookback:]).all(0)).any():
+            column = self.columns[empty.argmax()]
+            raise UserError(f"{column!r} has no value in the last {lookback} steps of {recording.name}.")
         heading: Record = {} if recording.key is None else {"series": recording.key}
         phase = 0
         if recording.dates is not None:
             heading["dates"] = recording.dates_of(count + np.arange(self.span.horizon))
             phase = int(recording.phases_of(np.array(count), self.span.season))
-        # A view would keep all of a long recording in memory.
-        return Ending(recording.name, window.copy() if count > lookback else window, phase, heading)
+        return Ending(recording.name, _last(filled(recording.values), lookback), phase, heading)
 
     def predict(self, inputs: Iterable[Any], batch_size: int) -> Iterator[Record]:
         """An input with a series column has a record for each of its series."""
         if isinstance(inputs, Mapping) or hasattr(inputs, "reset_index"):
             raise UserError("predict takes a list of inputs. For a single table, write predict([table]).")
-        endings = map(self.ending, self._recordings(inputs))
+        endings = self._endings(inputs)
         while batch := list(islice(endings, batch_size)):
             for ending, values in zip(batch, self.forecast(batch).mT.tolist(), strict=True):
                 yield {**ending.heading, "forecast": dict(zip(self.columns, values, strict=True))}
@@ -151,15 +150,15 @@ class Forecaster(Task):
             found = self.network(*inputs)
         return self.scaling.restored(found.cpu().numpy())
 
-    def _recordings(self, inputs: Iterable[Any]) -> Iterator[Recording]:
-        arrays = SeriesReader(self.format, is_settled=True)
+    def _endings(self, inputs: Iterable[Any]) -> Iterator[Ending]:
+        reader, lookback = SeriesReader(self.format, is_settled=True), self.span.lookback
         for number, given in enumerate(inputs, 1):
             name = f"input {number}"
-            # An array has no dates.
-            if not self.settings.season_profile and (whole := arrays.read_array(given, name)):
-                yield whole
+            values = None if self.settings.season_profile else reader.read_array(given)  # It has no dates.
+            if values is None or len(values) < lookback:
+                yield from map(self.ending, self.read(given, name))
             else:
-                yield from self.read(given, name)
+                yield Ending(name, _last(values, lookback), 0, {})
 
     def exhibits(self, batches: Iterable[Batch], split: str) -> list[Exhibit]:
         return forecast_exhibits.exhibits(self, batches, split)
@@ -194,6 +193,11 @@ class Forecaster(Task):
         model = ForecasterSettings(**settings["model"])
         # Orthogonal weights are slow to draw, and these are about to be replaced.
         return cls(format, Span(**settings["span"]), scaling, model, orthogonal=False)
+
+
+def _last(values: np.ndarray, count: int) -> np.ndarray:
+    """A view would keep all of a long recording in memory."""
+    return values if len(values) == count else values[-count:].copy()
 
 
 def check_dated(recordings: Iterable[Recording], settings: ForecasterSettings) -> None:

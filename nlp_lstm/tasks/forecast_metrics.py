@@ -11,10 +11,9 @@ _PREFIXES = ("", "last_value_", "seasonal_")
 _MOST_LISTED = 20
 
 
-def error_sums(*errors: Tensor) -> Tensor:
-    """[forecasters, 2, C]: the squared and the absolute errors [B, steps, C] of each, summed."""
-    stacked = torch.stack(errors)
-    return torch.stack([stacked.square().sum((1, 2)), stacked.abs().sum((1, 2))], 1)
+def error_sums(errors: Tensor) -> Tensor:
+    """[forecasters, 2, C]: the squared and the absolute `errors` [forecasters, B, steps, C] of each, summed."""
+    return torch.stack([errors.square().sum(1), errors.abs().sum(1)], 1).sum(2)
 
 
 def error_metrics(

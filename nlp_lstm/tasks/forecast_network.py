@@ -79,25 +79,35 @@ class ForecastNetwork(nn.Module):
         return self._forecast(history - usual[:, :lookback]) + usual[:, lookback:]
 
     def _forecast(self, history: Tensor) -> Tensor:
-        windows = history.mT
-        # Measured from the last value, a constant window is exactly zero.
-        last = windows[..., -1:]
-        changes = windows - last
-        mean = changes.mean(2, keepdim=True)
-        scale = (
-            ((changes - mean).square().mean(2, keepdim=True) + LEAST_VARIANCE).sqrt() if self.rescale else 1
-        )
-        shift = mean if self.centre == "mean" else -last if self.centre == "none" else 0
-        segments = functional.pad((changes - shift) / scale, (self.padding, 0)).unflatten(
-            2, (-1, self.segment)
-        )
-        embedded = self.embedding(segments.permute(2, 0, 1, 3)).relu() + self.column_vectors  # [T, B, C, E]
+        batch, lookback, columns = history.shape
+        segments, centre, scale = self._normalised(history.mT.contiguous().view(-1, lookback))
+        embedded = self.embedding(segments).relu_().view(-1, batch, *self.column_vectors.shape)
+        embedded = embedded + self.column_vectors  # [T, B, C, E]
         states, _ = self.recurrent(self.embedding_dropout(embedded).flatten(1, 2))
         summary, size = states[-1], self.recurrent.hidden_size
         if self.recurrent.bidirectional:
             summary = torch.cat([summary[:, :size], states[0, :, size:]], 1)
-        ahead = self.output(self.dropout(summary)).unflatten(0, windows.shape[:2]).to(history.dtype)
-        return (ahead * scale + (last + shift)).mT
+        ahead = self.output(self.dropout(summary)).to(history.dtype)
+        return centre.addcmul(ahead, scale).view(batch, columns, -1).mT
+
+    def _normalised(self, windows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The segments [T * W, segment] of `windows` [W, lookback], and the centre and scale [W, 1] of each."""
+        # Measured from the last value, a constant window is exactly zero.
+        centre = windows[:, -1:].clone()
+        changes = windows - centre
+        mean = changes.mean(1, keepdim=True)
+        if self.rescale:
+            scale = (changes - mean).square_().mean(1, keepdim=True).add_(LEAST_VARIANCE).sqrt_()
+        else:
+            scale = torch.ones_like(centre)
+        if self.centre == "mean":
+            changes, centre = changes - mean, centre + mean
+        elif self.centre == "none":
+            changes, centre = windows.clone(), torch.zeros_like(centre)
+        scaled = changes.div_(scale)
+        if self.padding:
+            scaled = functional.pad(scaled, (self.padding, 0))
+        return scaled.view(len(windows), -1, self.segment).transpose(0, 1).flatten(0, 1), centre, scale
 
 
 def _usual_segment(span: Span) -> int:

@@ -172,3 +172,12 @@ def test_without_soundfile_the_extra_is_named(monkeypatch):
     with pytest.raises(UserError, match=r"nlp-lstm\[audio\]"):
         AUDIO.frames("a.wav")
     assert AUDIO.frames((sweep(8000), 8000)).shape == (50, 40)
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f4", "f2", "f8", "u1", ">i2", "?"])
+def test_any_saved_array_gives_its_numbers(tmp_path, dtype):
+    values = np.arange(12).reshape(4, 3).astype(dtype)
+    for saved in (values, np.asfortranarray(values), values[:, 1]):
+        np.save(tmp_path / "a.npy", saved)
+        expected = saved.reshape(4, -1)
+        np.testing.assert_array_equal(FrameFormat(expected.shape[1]).frames(tmp_path / "a.npy"), expected)

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from nlp_lstm.data.number_spellings import DECIMALS, NumberColumn, read_number
-from nlp_lstm.data.series import SeriesFormat, SeriesReader
+from nlp_lstm.data.series import Recording, SeriesFormat, SeriesReader
 from nlp_lstm.data.sheets import as_sheet, read_sheet
 from nlp_lstm.data.windows import find_season
 from nlp_lstm.errors import UserError
@@ -217,8 +217,8 @@ def test_a_plain_column_is_read_as_each_of_its_cells_is(decimal):
 )
 def test_an_array_is_taken_directly_only_where_its_text_would_say_the_same(names, given, is_direct):
     reader = SeriesReader(SeriesFormat(names), is_settled=True)
-    direct = reader.read_array(given, "the input")
+    direct = reader.read_array(given)
     assert (direct is not None) == is_direct
     if is_direct:
         (spelt,) = reader.read(as_sheet(given, "the input"))
-        np.testing.assert_equal(vars(direct), vars(spelt))
+        np.testing.assert_equal(vars(Recording("the input", direct)), vars(spelt))
