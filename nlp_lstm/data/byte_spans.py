@@ -7,7 +7,8 @@ from nlp_lstm.data.ragged import Ragged, span_places
 LINE_FEED, SPACE = b"\n "
 # Spans are compared eight bytes at a time. Longer ones than this seldom come twice.
 _MOST_COMPARED = 32
-_FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+# By how many of eight bytes belong to a span. The others become 0xFF, which UTF-8 never has.
+_FILLING = ~np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio.
 
 
@@ -25,32 +26,32 @@ def as_text(lines: Ragged) -> str:
 
 def find_twins(data: bytes, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """For each span, one with the same bytes, which is its own twin. Nearly all equal spans get the same one."""
-    eights = np.ndarray(len(data), "<u8", data + bytes(8), strides=1)
+    eights = np.ndarray(len(data) + 1, "<u8", data + bytes(8), strides=1)
     keys = eights[starts]
-    keys &= _FIRST_BYTES.take(lengths, mode="clip")
-    twins = _twins(keys, lengths)
-    longer = np.flatnonzero(lengths > 8)
+    keys |= _FILLING.take(lengths, mode="clip")
+    twins, unended = _twins(keys), np.flatnonzero(lengths >= 8)
     for done in range(8, _MOST_COMPARED, 8):
-        if not len(longer):
+        if not len(unended):
             break
-        left = lengths[longer] - done
-        keys = eights[starts[longer] + done] & _FIRST_BYTES.take(left, mode="clip")
-        twins[longer] = longer[_twins(keys, twins[longer])]
-        longer = longer[left > 8]
-    twins[longer] = longer
+        left = lengths[unended] - done
+        keys = eights[starts[unended] + done] | _FILLING.take(left, mode="clip")
+        twins[unended] = unended[_twins(keys, twins[unended].view(np.uint64))]
+        unended = unended[left >= 8]
+    twins[unended] = unended
     return twins
 
 
-def _twins(keys: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The same for pairs of integers. Each is written into a hash table, and one that collides stays alone."""
-    bits = len(keys).bit_length() + 1
-    hashes = groups.view(np.uint64) * _SCATTER
-    hashes += keys
-    hashes *= _SCATTER
+def _twins(*keys: np.ndarray) -> np.ndarray:
+    """The same for rows of integers. Each is written into a hash table, and one that collides stays alone."""
+    size, hashes = len(keys[0]), keys[0] * _SCATTER
+    for column in keys[1:]:
+        hashes = (hashes + column) * _SCATTER
+    bits = size.bit_length() + 1
     hashes >>= np.uint64(64 - bits)
     table, slots = np.empty(1 << bits, np.int32), hashes.view(np.int64)
-    table[slots] = np.arange(len(keys), dtype=np.int32)
+    table[slots] = np.arange(size, dtype=np.int32)
     found = table.take(slots).astype(np.int64)
-    collided = np.flatnonzero((keys.take(found) != keys) | (groups.take(found) != groups))
-    found[collided] = collided
+    for column in keys:
+        collided = np.flatnonzero(column.take(found) != column)
+        found[collided] = collided
     return found

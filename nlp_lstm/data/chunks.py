@@ -65,7 +65,7 @@ class Chunks:
 
     def expand(self, ids: np.ndarray, line_end: int) -> Ragged:
         """The ids of each text, from the `ids` of all the lines with their ends."""
-        ids = np.append(np.int32([line_end, line_end]), ids)
+        ids = np.append(np.full(2, line_end, np.int32), ids)  # Chunk 0, and the end of its line.
         ends = np.flatnonzero(ids == line_end)[1:]
         starts = np.append(0, ends[:-1] + 1)
         return self.numbers.replaced(ids, starts, ends - starts)

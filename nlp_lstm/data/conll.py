@@ -30,7 +30,8 @@ def read_conll(
     Unless it is to be `tagged`, the file needs no tags, and those in the result mean nothing.
     """
     later = read_token_lines(path, encoding)
-    parts, heads = [], []
+    parts: list[TokenLines] = []
+    heads: list[list[str]] = []  # The fields of the first line of each sentence.
     for part in later:
         parts.append(part)
         heads += map(part.fields, part.rows[part.bounds(part.rows)[:-1]][:_SAMPLE])

@@ -142,7 +142,7 @@ class EncodedPairs:
 def _encode_side(tokenizer: Tokenizer, texts: Sequence[str], name: str) -> Ragged:
     parts = []
     with progress_bar(f"Tokenizing {name}", len(texts), " texts") as bar:
-        for group in in_groups(as_sentence(text, tokenizer.kind) for text in texts):
+        for group in in_groups([as_sentence(text, tokenizer.kind) for text in texts]):
             parts.append(tokenizer.encode_group(group).ended(tokenizer.line_end))
             bar.update(len(group.texts))
     return Ragged.join(parts)

@@ -15,7 +15,9 @@ _MOST_TOKENS = 200_000
 
 def text_key(text: str) -> str:
     """The same for texts that differ only in case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    key = unicodedata.normalize("NFC", text).casefold()
+    # The space is the only white space that is printable.
+    return key.strip() if key.isprintable() and "  " not in key else " ".join(key.split())
 
 
 def hold_out(

@@ -9,19 +9,25 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby, repeat
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, trainers
 
 from nlp_lstm.checks import check_choice, check_flag, check_integer
-from nlp_lstm.data.chunks import LONGEST_PIECE, Chunks, TextGroup, in_groups, in_runs, whole_lines
+from nlp_lstm.data.chunks import LONGEST_PIECE, TextGroup, in_groups, in_runs
 from nlp_lstm.data.detokenize import join_tokens, join_words
 from nlp_lstm.data.ragged import Ragged
-from nlp_lstm.data.word_lookup import CharacterLookup, PieceLookup, WordLookup
+from nlp_lstm.data.word_lookup import (
+    SHARE_CHARACTERS,
+    CharacterLookup,
+    PieceLookup,
+    WordLookup,
+    library_ids,
+    library_ragged,
+)
 from nlp_lstm.errors import UserError
 
 KINDS = ("word", "whitespace", "char", "bpe")
@@ -37,12 +43,6 @@ _PATTERNS = {"word": _WORD, "whitespace": r"\S+|\n"}
 _BYTES = 256
 # Files of word vectors hold millions, and each one kept adds to the size of the model.
 _MOST_WITH_VECTORS = 100_000
-# In less text, too few chunks recur to repay the search for them.
-_FEWEST_CHUNKED_CHARACTERS = 8000
-# What the library is given as one text, of which each of its threads takes one at a time.
-_SHARE_CHARACTERS = 4096
-# What it encodes in one call, at a few hundred bytes of working memory for each token.
-_CALL_CHARACTERS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Tokenizer:
         check_choice("The tokenizer", kind, (*KINDS, PRETRAINED))
         self.kind = kind
         self._backend = backend
-        self._lookup = None if kind in ("bpe", PRETRAINED) else _lookup(kind, backend)
+        self._lookup = None if kind == PRETRAINED else _lookup(kind, backend)
         (self.line_end,) = backend.encode(LINE_END).ids
         unknown = getattr(backend.model, "unk_token", UNKNOWN)
         self.unknown: int | None = None if unknown is None else backend.token_to_id(unknown)
@@ -91,7 +91,8 @@ class Tokenizer:
         vocabulary = dict(zip(entries, range(len(entries)), strict=True))
         backend.model = models.WordLevel(vocabulary, unk_token=UNKNOWN)
         fitted = cls(settings.kind, backend)
-        fitted._vocabulary = vocabulary  # The library is slow to hand it back.
+        assert fitted._lookup is not None
+        fitted._lookup.vocabulary = vocabulary  # The library is slow to hand it back.
         return fitted
 
     @classmethod
@@ -139,7 +140,7 @@ class Tokenizer:
 
     def __len__(self) -> int:
         # Only a pretrained one has added tokens, and to count with those the library copies every entry.
-        return len(self._vocabulary) if self.kind == PRETRAINED else self._backend.get_vocab_size(False)
+        return len(self.entries) if self.kind == PRETRAINED else self._backend.get_vocab_size(False)
 
     def encode(self, text: str) -> list[int]:
         return self.encode_batch([text])[0]
@@ -159,35 +160,16 @@ class Tokenizer:
         return Ragged.of(self._encode_each(texts))
 
     def encode_group(self, group: TextGroup) -> Ragged:
-        if self.kind == PRETRAINED:  # Its tokens may reach across spaces.
-            return self._encode_in_library(group.texts)
-        if self._lookup is None:
-            ids = self._merge_pieces(group.chunks)
-        else:
-            ids = self._lookup.ids(group.chunks, self._vocabulary, self._vocabulary[UNKNOWN])
-        return group.chunks.expand(ids, self.line_end)
+        """For valid text of any length, which `in_groups` gives a bounded part at a time."""
+        if self._lookup is None:  # A pretrained tokenizer's tokens may reach across spaces.
+            return library_ragged(self._backend, group.texts)
+        return group.chunks.expand(self._lookup.encode_lines(group.chunks), self.line_end)
 
     def _repays_chunking(self, texts: Sequence[str]) -> bool:
-        return self.kind != PRETRAINED and sum(map(len, texts)) >= _FEWEST_CHUNKED_CHARACTERS
+        return self._lookup is not None and self._lookup.repays_chunking(texts)
 
     def _encode_each(self, texts: Sequence[str]) -> list[list[int]]:
-        if self._lookup is None:
-            return [encoding.ids for encoding in self._backend.encode_batch_fast(list(texts))]
-        find, unknown = self._vocabulary.get, repeat(self._vocabulary[UNKNOWN])
-        return [list(map(find, words, unknown)) for words in map(self._lookup.words, texts)]
-
-    def _merge_pieces(self, chunks: Chunks) -> np.ndarray:
-        """What `chunks.expand` takes, for BPE. Cutting a text into pieces is most of the library's work."""
-        tokenize, ids = self._backend.model.tokenize, []
-        for word in PieceLookup(self._backend).plain_words(chunks):
-            ids += [token.id for token in tokenize(word)]
-            ids.append(self.line_end)
-        others = whole_lines(chunks.other_ascii + chunks.not_ascii, _SHARE_CHARACTERS)
-        return np.append(np.array(ids, np.int32), self._encode_in_library(others).values)
-
-    def _encode_in_library(self, texts: Iterable[str]) -> Ragged:
-        runs = list(in_runs(texts, _CALL_CHARACTERS)) or [[]]
-        return Ragged.join([Ragged.of(self._encode_each(run)) for run in runs])
+        return library_ids(self._backend, texts) if self._lookup is None else self._lookup.encode_each(texts)
 
     def decode(self, ids: Sequence[int]) -> str:
         """Readable text. More ids only ever add to it, once they complete a character."""
@@ -215,11 +197,8 @@ class Tokenizer:
 
     @cached_property
     def entries(self) -> list[str]:
-        return sorted(self._vocabulary, key=self._vocabulary.__getitem__)
-
-    @cached_property
-    def _vocabulary(self) -> dict[str, int]:
-        return self._backend.get_vocab(with_added_tokens=self.kind == PRETRAINED)
+        vocabulary = self._backend.get_vocab() if self._lookup is None else self._lookup.vocabulary
+        return sorted(vocabulary, key=vocabulary.__getitem__)
 
 
 def check_texts(texts: Iterable[Any]) -> None:
@@ -236,7 +215,7 @@ def _lookup(kind: str, backend: tokenizers.Tokenizer) -> WordLookup:
         return CharacterLookup(backend)
     if kind == "bpe":
         return PieceLookup(backend)
-    return WordLookup(backend, _PATTERNS[kind].replace(r"\x{2019}", ""))
+    return WordLookup(backend, _PATTERNS[kind].replace(r"\x{2019}", ""))  # `re` has no such escape.
 
 
 def _fit_merges(settings: TokenizerSettings, counts: Mapping[str, int]) -> models.Model:
@@ -244,19 +223,19 @@ def _fit_merges(settings: TokenizerSettings, counts: Mapping[str, int]) -> model
 
     def repeated() -> Iterator[str]:
         for word, count in counts.items():
-            most = 1 + _SHARE_CHARACTERS // len(word)
+            most = 1 + SHARE_CHARACTERS // len(word)
             for left in range(count, 0, -most):
                 yield f"{word} " * min(left, most)
 
     learner = tokenizers.Tokenizer(models.BPE())
     learner.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     trainer = trainers.BpeTrainer(
-        vocab_size=settings.vocabulary_size,
+        vocab_size=settings.vocabulary_size or _BYTES,
         min_frequency=settings.min_frequency,
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    learner.train_from_iterator(map("".join, in_runs(repeated(), _SHARE_CHARACTERS)), trainer)
+    learner.train_from_iterator(map("".join, in_runs(repeated(), SHARE_CHARACTERS)), trainer)
     return learner.model
 
 

@@ -3,6 +3,9 @@ from itertools import pairwise, product
 import pytest
 
 from nlp_lstm.data.entities import SCHEMES, all_tags, allowed_pairs, find_entities, scheme_of, spell
+from nlp_lstm.data.labels import Labels
+from nlp_lstm.data.tag_set import TagSet
+from nlp_lstm.data.tagged_sentences import TaggedSentence, TaggedSentences
 
 
 @pytest.mark.parametrize(
@@ -34,3 +37,12 @@ def test_the_allowed_sequences_are_exactly_those_that_spell_writes(scheme):
         rewritten = spell(entities, 4, scheme)
         assert find_entities(rewritten) == entities
         assert all(allowed[a][b] for a, b in pairwise((-1, *ids, -1))) == (rewritten == sequence)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_encoding_many_sentences_at_once_rewrites_each_as_it_would_alone(scheme):
+    labels = Labels(all_tags(["X", "Y"], scheme))
+    rows = [list(row) for length in (1, 3) for row in product(labels.names, repeat=length)]
+    sentences = TaggedSentences.of(TaggedSentence(row, row, "") for row in rows)
+    found = [[labels.names[index] for index in ids] for ids in TagSet(labels, scheme).encode(sentences)]
+    assert found == [spell(find_entities(row), len(row), scheme) for row in rows]
