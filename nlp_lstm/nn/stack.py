@@ -154,6 +154,11 @@ class RecurrentStack(nn.RNNBase):
             return torch.compiler.disable(self._call)(input, hx, None)
         return self._call(input, hx, None)
 
+    def summary(self, final: Any) -> Tensor:
+        """[B, D * H]: the top layer's last hidden state in each direction, from the final state of a batch."""
+        hidden = final[0] if isinstance(final, tuple) else final
+        return torch.cat(hidden.unbind()[-2:], 1) if self.bidirectional else hidden[-1]
+
     def trace(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any, list[dict[str, Any]]]:
         """The output, the final state and, for each layer, every step's gates, "hidden" and (LSTM) "cell" state.
 

@@ -146,7 +146,7 @@ class Forecaster(Task):
         names, windows, phases, _ = zip(*endings, strict=True)
         history = self.scaling.standardised(np.array(windows), *names)
         inputs = (torch.from_numpy(each).to(self.device) for each in (history, np.array(phases)))
-        with self.evaluating():
+        with self.evaluating(inference=True):
             found = self.network(*inputs)
         return self.scaling.restored(found.cpu().numpy())
 

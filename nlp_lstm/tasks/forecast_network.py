@@ -11,6 +11,8 @@ from nlp_lstm.checks import check_choice, check_integer
 from nlp_lstm.data.windows import Span
 from nlp_lstm.errors import UserError
 from nlp_lstm.nn import recurrent_layer
+from nlp_lstm.nn.dropout import Dropout
+from nlp_lstm.nn.linear import Linear
 from nlp_lstm.tasks.recurrent_settings import RecurrentSettings
 
 # Added to a window's variance, so that a constant window can be divided by its deviation.
@@ -48,9 +50,9 @@ class ForecastNetwork(nn.Module):
             raise UserError(f"model.segment_length must be at most data.lookback, which is {span.lookback}.")
         # Zeros before the oldest value fill its segment.
         self.padding = -span.lookback % self.segment
-        self.embedding = nn.Linear(self.segment, settings.embedding_size)
+        self.embedding = Linear(self.segment, settings.embedding_size)
         self.column_vectors = nn.Parameter(0.1 * torch.randn(columns, settings.embedding_size))
-        self.embedding_dropout = nn.Dropout(settings.embedding_dropout)
+        self.embedding_dropout = Dropout(settings.embedding_dropout)
         self.recurrent = recurrent_layer(
             settings.cell,
             settings.embedding_size,
@@ -61,8 +63,8 @@ class ForecastNetwork(nn.Module):
             orthogonal=orthogonal,
         )
         self.profile = nn.Parameter(torch.zeros(span.season, columns)) if settings.season_profile else None
-        self.dropout = nn.Dropout(settings.dropout)
-        self.output = nn.Linear(self.recurrent.output_size, span.horizon)
+        self.dropout = Dropout(settings.dropout)
+        self.output = Linear(self.recurrent.output_size, span.horizon)
 
     def forward(self, history: Tensor, phase: Tensor) -> Tensor:
         """[B, horizon, C] from [B, lookback, C], both standardised.
@@ -83,10 +85,8 @@ class ForecastNetwork(nn.Module):
         segments, centre, scale = self._normalised(history.mT.contiguous().view(-1, lookback))
         embedded = self.embedding(segments).relu_().view(-1, batch, *self.column_vectors.shape)
         embedded = embedded + self.column_vectors  # [T, B, C, E]
-        states, _ = self.recurrent(self.embedding_dropout(embedded).flatten(1, 2))
-        summary, size = states[-1], self.recurrent.hidden_size
-        if self.recurrent.bidirectional:
-            summary = torch.cat([summary[:, :size], states[0, :, size:]], 1)
+        _, final = self.recurrent(self.embedding_dropout(embedded).flatten(1, 2))
+        summary = self.recurrent.summary(final)
         ahead = self.output(self.dropout(summary)).to(history.dtype)
         return centre.addcmul(ahead, scale).view(batch, columns, -1).mT
 

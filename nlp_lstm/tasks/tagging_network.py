@@ -51,8 +51,7 @@ class CharacterEncoder(nn.Module):
     def forward(self, characters: Tensor, batch_sizes: Tensor) -> Tensor:
         """[W, output_size] for the packed characters [C] of W words."""
         _, final = self.recurrent(PackedSequence(self.embedding(characters), batch_sizes))
-        hidden = final[0] if isinstance(final, tuple) else final  # [2, W, H]
-        return hidden.transpose(0, 1).flatten(1)
+        return self.recurrent.summary(final)
 
 
 class TaggerNetwork(nn.Module):

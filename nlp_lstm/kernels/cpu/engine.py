@@ -36,8 +36,8 @@ def _is_bfloat(tensor: Tensor) -> bool:
 def _as_read(matrix: Tensor, paired: bool, is_left: bool = False) -> tuple[int, ...]:
     """A `jit.products.Factor` for [across, depth], which is contiguous in one of the two."""
     (stride, depth_stride), size = matrix.stride(), matrix.element_size()
-    packer = reading(size, matrix.shape[1], depth_stride == 1, paired, is_left)
-    return matrix.data_ptr(), depth_stride * size, stride * size, packer, depth_stride == 1
+    strides = depth_stride * size, stride * size
+    return matrix.data_ptr(), *reading(size, matrix.shape[1], strides, paired, is_left)
 
 
 def _readable(matrix: Tensor) -> Tensor:

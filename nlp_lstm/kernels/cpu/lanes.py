@@ -111,9 +111,9 @@ class Lanes:
         else:
             self.call(f"llvm.masked.store.{suffix}.p0", ir.VoidType(), value, target, _INT(2), mask)
 
-    def prefetch(self, pointer: Any) -> None:
+    def prefetch(self, pointer: Any, cache_level: int = 1) -> None:
         pointer = self.builder.bitcast(pointer, FLOATS.element.as_pointer())
-        self.call("llvm.prefetch.p0", ir.VoidType(), pointer, _INT(0), _INT(3), _INT(1))
+        self.call("llvm.prefetch.p0", ir.VoidType(), pointer, _INT(0), _INT(4 - cache_level), _INT(1))
 
     @staticmethod
     def _vector_at(pointer: Any) -> tuple[Any, str]:

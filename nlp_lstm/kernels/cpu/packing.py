@@ -22,13 +22,22 @@ from nlp_lstm.kernels.cpu.tiles import WORD
 
 Order = Literal["rows", "columns", "depths"]
 _LINES_AHEAD = 16
+_CROWDED_STRIDE = 512
 
 
-def reading(size: int, length: int, along: bool, paired: bool, is_left: bool) -> int:
-    """The routine for a factor with lines of `length` numbers of `size` bytes, or 0 if tiles read it as it is."""
+def reading(size: int, depth: int, strides: tuple[int, int], paired: bool, is_left: bool) -> tuple[int, ...]:
+    """A `jit.products.Factor` without its address, for numbers of `size` bytes.
+
+    `strides` are in bytes, along the depth and across it. `depth` matters only where lines run along it.
+    """
+    along = strides[0] == size
     order: Order = "depths" if not along else "rows" if is_left else "columns"
-    in_place = order == "rows" and (size == 2 and length % 2 == 0 if paired else size == 4)
-    return 0 if in_place else _packing_routine(order, size == 2, paired)
+    if paired:
+        in_place = size == 2 and along and depth % 2 == 0
+    else:
+        # Lines a large power of two apart evict each other, and a narrow tile has too little work to hide that.
+        in_place = size == 4 and (along or LANES == 16 or strides[0] % _CROWDED_STRIDE != 0)
+    return *strides, 0 if is_left and in_place else _packing_routine(order, size == 2, paired), along
 
 
 @cache

@@ -129,10 +129,13 @@ class Sweep:
         row = matrix.width * size
         pitch = row * self._directions if matrix.scope is Scope.TOKEN else row
         strides = {Scope.TOKEN: (pitch, row, 0), Scope.SEQUENCE: (0, 0, row), Scope.SOURCE: (row, 0, 0)}
-        depth_stride, stride = (size, pitch) if along else (pitch, size)
-        packer = 0 if paired is None else reading(size, matrix.width, along, paired, is_left)
-        slot = self._names.index(matrix.name)
-        return [slot, *strides.get(matrix.scope, (0, 0, 0)), depth_stride, stride, packer, along]
+        place = [self._names.index(matrix.name), *strides.get(matrix.scope, (0, 0, 0))]
+        if paired is None:
+            return [*place, size, pitch, 0, 0]
+        return [
+            *place,
+            *reading(size, matrix.width, (size, pitch) if along else (pitch, size), paired, is_left),
+        ]
 
 
 def _is_paired(product: Product) -> bool:

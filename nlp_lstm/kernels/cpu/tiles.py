@@ -34,8 +34,11 @@ def method(paired: bool, bfloat_out: bool = False) -> tuple[int, int, int]:
 
 @cache
 def _tile_routine(paired: bool, bfloat_out: bool) -> int:
-    """(rows, columns, left, row_stride, word_stride, panel, words, out, out_stride, accumulate), strides in bytes."""
-    return routine(partial(_emit_any_shape, paired, bfloat_out), 10, f"tile {paired} {bfloat_out}")
+    """(rows, columns, left, row_stride, word_stride, panel, words, out, out_stride, accumulate, ahead, ahead_stride).
+
+    Strides are in bytes. With each word it also fetches a cache line, from `ahead` on, for a later tile.
+    """
+    return routine(partial(_emit_any_shape, paired, bfloat_out), 12, f"tile {paired} {bfloat_out}")
 
 
 def _emit_any_shape(
@@ -59,7 +62,7 @@ def _emit_tile(
     lanes: Lanes, paired: bool, bfloat_out: bool, shape: tuple[int, int], columns: Any, args: Any
 ) -> None:
     builder, (rows, vectors) = lanes.builder, shape
-    left, row_stride, word_stride, panel, words, out, out_stride, accumulate = args
+    left, row_stride, word_stride, panel, words, out, out_stride, accumulate, ahead, ahead_stride = args
     left_rows = [lanes.offset(left, row, row_stride) for row in range(rows)]
     out_rows = [lanes.pointer(lanes.offset(out, row, out_stride), bfloat_out) for row in range(rows)]
     sums = [[lanes.variable(lanes.constant(0.0)) for _ in range(vectors)] for _ in range(rows)]
@@ -70,6 +73,7 @@ def _emit_tile(
         line = lanes.pointer(lanes.offset(panel, index, WORD * vectors * LANES))
         for offset in range(0, vectors * LANES, 16):
             lanes.prefetch(lanes.at(line, _PREFETCH_WORDS + offset))
+        lanes.prefetch(lanes.pointer(lanes.offset(ahead, index, ahead_stride)), cache_level=2)
         factors = [lanes.load(lanes.at(line, vector * LANES)) for vector in range(vectors)]
         for left_row, row_sums in zip(left_rows, sums, strict=True):
             word = lanes.splat(

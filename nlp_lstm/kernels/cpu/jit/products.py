@@ -21,13 +21,14 @@ from nlp_lstm.kernels.cpu.tiles import (
 )
 
 # A matrix as a product reads it: its address; its strides along the depth and across it; the routine that packs
-# it, or 0 for rows that are read in place; and whether that routine's lines run along the depth.
+# it, or 0 if it is read in place; and whether its lines run along the depth.
 Factor = tuple[int, int, int, int, int]
 # How a product is done: the tile's routine, the numbers in a word, and the words in a block's depth.
 Method = tuple[int, int, int]
 # The address of a result, and its strides from row to row and from column to column.
 Result = tuple[int, int, int]
 Range = tuple[int, int]
+_CACHE_LINE = 64
 
 
 @device_function
@@ -92,7 +93,11 @@ def _multiply_block(
     for block in range(blocks):
         start, stop = share(rows[1] - rows[0], block, blocks)
         first, count = rows[0] + start, stop - start
-        source, row_stride, word_stride = left[0] + depths[0] * left[1] + first * left[2], left[2], WORD
+        source, row_stride, word_stride = (
+            left[0] + depths[0] * left[1] + first * left[2],
+            left[2],
+            WORD if left[4] else left[1],
+        )
         if left[3]:
             pack(left, depths[0], depths[1] - depths[0], (first, first + count), scratch, BLOCK_ROWS)
             source, row_stride = scratch, WORD * padded(words) if left[4] else WORD
@@ -100,13 +105,19 @@ def _multiply_block(
         # Tiles of nearly equal height: a low one cannot hide the latency of its additions.
         tiles = -(-count // TILE_ROWS)
         height, taller = divmod(count, tiles)
+        # A transposed left matrix lies in many short pieces, so the first tiles each fetch a part of the next block.
+        following = (depths[0], first + count) if block + 1 < blocks else (depths[1], rows[0])
+        ahead = left[0] + following[0] * left[1] + following[1] * left[2]
+        fetches = 0 if left[4] or left[3] else count * WORD // _CACHE_LINE + 1
         for column in range(columns[0], columns[1], PANEL):
             panel, width = packed + WORD * (column - columns[0]) * words, min(PANEL, columns[1] - column)
             row = 0
             for tile in range(tiles):
                 own, place = height + (tile < taller), out[0] + (first + row) * out[1] + column * out[2]
                 factors = (source + row * row_stride, row_stride, word_stride, panel, words)
-                call(method[0], (own, width) + factors + (place, out[1], numba.int64(accumulate)))  # noqa: RUF005
+                fetches -= 1
+                fetch = (ahead + fetches * _CACHE_LINE, left[1]) if fetches >= 0 else (panel, 0)
+                call(method[0], (own, width) + factors + (place, out[1], numba.int64(accumulate)) + fetch)  # noqa: RUF005
                 row += own
 
 
