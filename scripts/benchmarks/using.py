@@ -1,5 +1,6 @@
 """Using a trained model: generation, the time to a first answer, and what an int8 export gains and costs."""
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -96,6 +97,8 @@ def _python(*arguments: object) -> Work:
 
 def start(bench: Bench) -> Table:
     """`predict` on one input with each task's default model. The first, untimed run leaves the kernels on disk."""
+    # An installation has bytecode, as torch does here, but a checkout may have been told to write none.
+    compileall.compile_dir(Path(nlp_lstm.__file__).parent, quiet=1)
     command, contenders = ("-m", "nlp_lstm.cli.main"), {}
     with scratch() as folder:
         for task, steps in STARTS.items():
