@@ -46,7 +46,7 @@ class WordSplitter:
 
     @classmethod
     def fit(cls, sentences: Numbered) -> Self:
-        # Letters and digits alone are one piece, and teach nothing.
+        # ASCII letters and digits alone are one piece, and teach nothing.
         uses = zip(sentences.distinct, np.bincount(sentences.numbers.values).tolist(), strict=True)
         counts = Counter({word: count for word, count in uses if not (word.isalnum() and word.isascii())})
         hyphenated = sum(count for word, count in counts.items() if _HYPHENATED.search(word))
@@ -63,6 +63,18 @@ class WordSplitter:
 
     def split(self, text: str) -> list[Span]:
         """Each word's start and end in `text`. Only white space lies between them."""
+        if not text.isascii():  # Outside it, a space can be part of a character.
+            return self._words(text)
+        words, start = [], 0
+        for chunk in text.split(" "):
+            if chunk.isalnum():
+                words.append((start, start + len(chunk)))
+            elif chunk:
+                words += [(start + first, start + last) for first, last in self._words(chunk)]
+            start += len(chunk) + 1
+        return words
+
+    def _words(self, text: str) -> list[Span]:
         pieces, words, first = self._pieces(text), [], 0
         while first < len(pieces):
             start, last = pieces[first][0], first
