@@ -37,9 +37,11 @@ class Ranks:
     def highest(self, *values: int) -> list[int]:
         if self._group is None:
             return list(values)
-        tensor = torch.tensor(values, dtype=torch.int64)
-        dist.all_reduce(tensor, dist.ReduceOp.MAX, self._group)
-        return tensor.tolist()
+        # This is one exchange, where `all_reduce` takes several, and on a CPU it follows every step.
+        own = torch.tensor([values] * self.shard.world_size, dtype=torch.int64)
+        everyones = torch.empty_like(own)
+        dist.all_to_all_single(everyones, own, group=self._group)
+        return everyones.amax(0).tolist()
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in the order of the ranks."""
