@@ -191,10 +191,9 @@ class _Loss(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         # A weight's gradient is as large as the weight, so it is not copied unless a later pass needs it again.
-        scaled = torch.mul if torch._C._autograd._get_current_graph_task_keep_graph() else Tensor.mul_
-        return (
-            None,
-            *(None if grad is None else scaled(grad, scale) for grad in ctx.saved_tensors),
-            None,
-            None,
-        )
+        grads, is_kept = ctx.saved_tensors, torch._C._autograd._get_current_graph_task_keep_graph()
+        if is_kept or not scale.is_cpu or scale.item() != 1:
+            grads = [
+                None if grad is None else grad * scale if is_kept else grad.mul_(scale) for grad in grads
+            ]
+        return None, *grads, None, None

@@ -11,7 +11,7 @@ from nlp_lstm.data.batch import Batch
 from nlp_lstm.tasks.base import State, Task
 from nlp_lstm.training.optimizers import OptimizerSettings
 from nlp_lstm.training.reduction import Reduction
-from nlp_lstm.training.updates import CpuUpdates, Updates
+from nlp_lstm.training.updates import CpuUpdates, Number, Updates
 
 # fp16 gradients are scaled up so that they do not underflow. These are the rules of `torch.amp.GradScaler`.
 _FIRST_LOSS_SCALE = 2.0**16
@@ -79,12 +79,17 @@ class TrainingStep:
         `count` replaces the sum of the batches' `global_count`, which a captured graph would freeze.
         """
         terms = max(1, sum(batch.global_count for batch in batches)) if count is None else count
+        # Only fp16 minds how large gradients are. Otherwise a CPU divides as it updates, which saves a pass over them.
+        divides_late = self.device.type == "cpu" and self.dtype != torch.float16
+        weight = None if divides_late else self.loss_scale / terms
         with self._updates.accumulating():
-            state, loss_and_count = self._accumulate(batches, state, self.loss_scale / terms)
-        self._update(loss_and_count)
+            state, loss_and_count = self._accumulate(batches, state, weight)
+        self._update(loss_and_count, terms if divides_late else self._updates.read(self.loss_scale))
         return state
 
-    def _accumulate(self, batches: Sequence[Batch], state: State, weight: Tensor) -> tuple[State, Tensor]:
+    def _accumulate(
+        self, batches: Sequence[Batch], state: State, weight: Tensor | None
+    ) -> tuple[State, Tensor]:
         sums = []
         for batch in batches:
             if not batch.tensors:
@@ -95,7 +100,7 @@ class TrainingStep:
                 self.device.type, self.dtype, self.dtype != torch.float32, cache_enabled=False
             ):
                 result = self.task.step(batch, state if batch.continues else ())
-            (result.objective * weight).backward()
+            (result.objective if weight is None else result.objective * weight).backward()
             sums.append(torch.stack([result.totals["loss"].float(), result.totals["count"].float()]))
             # Carried on as it is, one NaN would spoil every later batch of the epoch.
             state = tuple(part.nan_to_num(0.0, 0.0, 0.0) for part in result.state)
@@ -112,13 +117,14 @@ class TrainingStep:
         return totals
 
     @torch.no_grad()
-    def _update(self, loss_and_count: Tensor) -> None:
+    def _update(self, loss_and_count: Tensor, scale: Number) -> None:
+        """The gradients are `scale` times those of the mean loss."""
         gradients = self._updates.gradients()
         if self.distributed:
             *gradients, loss_and_count = self._sum_over_ranks([*gradients, loss_and_count])
 
         updates = self._updates
-        (loss, count), scale = updates.read(loss_and_count), updates.read(self.loss_scale)
+        loss, count = updates.read(loss_and_count)
         norm = updates.norm(gradients) / scale
         finite = abs(norm + loss) < math.inf
         excess = updates.at_least_one(norm / (self.clip_norm or math.inf))

@@ -3,16 +3,15 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from nlp_lstm.kernels.program import Buffer, Program, Scope, stores
+from nlp_lstm.nn import TokenEmbedding
 from nlp_lstm.training.optimizers import OptimizerSettings
 
-# For a table with fewer entries, a dense gradient is cheaper than a sparse one.
-_FEWEST_SPARSE_ENTRIES = 1 << 18
 Number = Any
 
 
@@ -57,10 +56,7 @@ class Updates:
 
 
 class CpuUpdates(Updates):
-    """One launch for the norm and one for the step. torch takes several calls for each tensor, and more passes.
-
-    Large embedding tables give sparse gradients, so that no table of zeros is made at each step.
-    """
+    """One launch for the norm and one for the step. torch takes several calls for each tensor, and more passes."""
 
     def __init__(
         self,
@@ -75,13 +71,9 @@ class CpuUpdates(Updates):
 
         super().__init__(parameters, optimizer)
         self._settings = settings
-        self._tables = [
-            module
-            for module in model.modules()
-            if isinstance(module, nn.Embedding) and module.weight.numel() >= _FEWEST_SPARSE_ENTRIES
-        ]
-        # For each parameter whose gradient came sparse: a dense one, and the rows of it that are not zero.
-        self._dense: dict[Tensor, tuple[Tensor, Tensor]] = {}
+        self._tables = [module for module in model.modules() if isinstance(module, TokenEmbedding)]
+        # For each table that is only looked up in: its gradient, and the rows of that which are not zero.
+        self._gradients: dict[TokenEmbedding, tuple[Tensor, Tensor]] = {}
 
         states = [optimizer.state.get(parameter, {}) for parameter in parameters]
         self._steps = torch.zeros(len(states))
@@ -116,23 +108,28 @@ class CpuUpdates(Updates):
     @contextmanager
     def accumulating(self) -> Iterator[None]:
         for table in self._tables:
-            table.sparse = True
+            table.lookups = []
         try:
             with super().accumulating():
                 yield
+            for table in self._tables:
+                self._add_lookups(table)
         finally:
             for table in self._tables:
-                table.sparse = False
+                table.lookups = None
+
+    def _add_lookups(self, table: TokenEmbedding) -> None:
+        found = [(ids.flatten(), each.grad) for ids, each in table.lookups or () if each.grad is not None]
+        weight = table.weight
+        if found and weight.grad is None:
+            rows = torch.cat([ids for ids, _ in found]).long()
+            gradient, used = self._gradients.get(table) or (torch.zeros_like(weight), rows)
+            self._gradients[table], weight.grad = (gradient, rows), gradient.index_fill_(0, used, 0)
+        for ids, gradients in found:
+            cast(Tensor, weight.grad).index_add_(0, ids, gradients.reshape(-1, table.embedding_dim))
 
     def gradients(self) -> list[Tensor]:
-        pairs = zip(self.parameters, super().gradients(), strict=True)
-        return [self._densified(p, grad) if grad.is_sparse else grad.contiguous() for p, grad in pairs]
-
-    def _densified(self, parameter: Tensor, sparse: Tensor) -> Tensor:
-        rows = sparse._indices()[0]
-        dense, used = self._dense.get(parameter) or (torch.zeros_like(parameter), rows)
-        self._dense[parameter] = dense, rows.clone()
-        return dense.index_fill_(0, used, 0).index_add_(0, rows, sparse._values())
+        return [gradient.contiguous() for gradient in super().gradients()]
 
     def read(self, numbers: Tensor) -> Number:
         return numbers.tolist()

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from nlp_lstm.data.batch import Batch
+from nlp_lstm.nn import TokenEmbedding
 from nlp_lstm.tasks.base import Step
 from nlp_lstm.training.optimizers import SGD, AdamW
 from nlp_lstm.training.step import TrainingStep
@@ -84,14 +85,14 @@ def test_steps_match_stock_pytorch(settings, clip, device):
 
 
 class Words(nn.Module):
-    """Tables large enough for sparse gradients, of which one also scores the words."""
+    """Two tables, of which one also scores the words."""
 
     device = torch.device("cpu")
 
     def __init__(self):
         super().__init__()
         torch.manual_seed(0)
-        self.tied, self.own = nn.Embedding(4099, 65), nn.Embedding(4099, 65)
+        self.tied, self.own = TokenEmbedding(4099, 65), TokenEmbedding(4099, 65)
 
     def step(self, batch, state):
         words = batch.tensors["x"]
@@ -107,7 +108,7 @@ def test_the_cpus_kernels_take_torchs_steps_on_any_threads(settings, set_threads
         for number in range(4):
             words = torch.tensor([number, 7, 7, 4098 - number])
             step([batch_of(words[:3]), batch_of(words[3:])], ())
-        assert not step.task.own.sparse
+        assert step.task.own.lookups is None
         return step.task
 
     ours = [train(1), train(3)]
