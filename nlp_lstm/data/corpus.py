@@ -65,10 +65,13 @@ def prepare_corpus(
     identities = {split: source.identity() for split, source in sources.items()}
     recipe = settings.digest() if isinstance(settings, Tokenizer) else asdict(settings)
     key = [_CACHE_VERSION, identities, recipe, validate]
-    folder = cached_folder("corpora", key, lambda staging: _build(staging, sources, settings, validate))
+    fitted: list[Tokenizer] = []  # If this process builds the entry, it need not load the tokenizer back.
+    folder = cached_folder(
+        "corpora", key, lambda staging: fitted.append(_build(staging, sources, settings, validate))
+    )
     with reading_cached(folder):
         index = json.loads((folder / "index.json").read_text())
-        tokenizer = Tokenizer.load(settings.kind, folder / "tokenizer.json")
+        tokenizer = fitted[0] if fitted else Tokenizer.load(settings.kind, folder / "tokenizer.json")
         streams = {
             split: _map_stream(folder / f"{split}.tokens", tokenizer, **size)
             for split, size in index["sizes"].items()
@@ -85,7 +88,7 @@ def tokenize_source(source: TextSource, tokenizer: Tokenizer) -> TokenStream:
 
 def _build(
     folder: Path, sources: Mapping[str, TextSource], settings: TokenizerSettings | Tokenizer, validate: bool
-) -> None:
+) -> Tokenizer:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         datasets = {
             split: _to_dataset(_text_blocks(source, pieces), Path(scratch) / f"{split}.arrow")
@@ -122,6 +125,7 @@ def _build(
             sizes[split] = {"length": int(counts.sum()), "characters": characters}
             digests[split] = file_digest(path)
     (folder / "index.json").write_text(json.dumps({"sizes": sizes, "digests": digests}))
+    return tokenizer
 
 
 def _text_blocks(source: TextSource, pieces: Iterable[str]) -> Iterator[str]:

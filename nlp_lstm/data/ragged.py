@@ -59,7 +59,7 @@ class Ragged:
             batch_sizes = torch.from_numpy(np.ones(len(rows), np.int64))
         else:
             step, row, batch_sizes = packed_order(self.bounds[chosen + 1] - starts)
-            rows = self.values.take(starts[row] + step, axis=0)
+            rows = self.values[starts[row] + step]
         return torch.from_numpy(rows.astype(np.int64) if rows.ndim == 1 else rows), batch_sizes
 
     def select(self, kept: np.ndarray) -> Self:

@@ -44,7 +44,7 @@ def hold_out(
         if not still_wanted:
             break
         members = by_group[bounds[group] : bounds[group + 1]]
-        sizes = Counter(map(strata.__getitem__, members)) if members[1:] else {strata[members[0]]: 1}
+        sizes = Counter(map(strata.__getitem__, members))
         if all(size <= wanted[stratum] and size < left[stratum] for stratum, size in sizes.items()):
             held[members] = True
             still_wanted -= len(members)

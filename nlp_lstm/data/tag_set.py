@@ -91,7 +91,10 @@ class TagSet:
         return Ragged(ids[numbers], typed.bounds)
 
     def _valid_tags(self, typed: Ragged, names: list[str], scheme: str) -> tuple[np.ndarray, list[str]]:
-        """Each token's index among tags that come with it. A sentence that has other tags stays as typed."""
+        """Each token's index into a list of five forms for each of `names`, and that list.
+
+        The last form is the name itself, for a sentence with a tag that is no entity tag.
+        """
         usual = usual_spellings(self.entity_types)
         tags = [tag[:2] + usual.get(label_key(tag[2:]), tag[2:]) for tag in map(_with_capital, names)]
         forms: list[str] = []

@@ -38,10 +38,8 @@ class EncodedSentences:
         self._spellings = spellings.take(order)
         # Subword tokenizers know a word by the space before it.
         self._tokens = tokenizer.encode_ragged([f" {words.distinct[index]}" for index in order.tolist()])
-        self._words, self._tags = (
-            Ragged(order.argsort().astype(np.int32)[words.numbers.values], words.numbers.bounds),
-            tags,
-        )
+        self._words = Ragged(order.argsort().astype(np.int32)[words.numbers.values], words.numbers.bounds)
+        self._tags = tags
         self.lengths, self.distinct_count = self._words.lengths, len(self._spellings)
 
     def token_counts(self, vocabulary_size: int) -> np.ndarray:

@@ -90,11 +90,12 @@ class ClassifierData:
             *(asdict(self._columns), asdict(self._tokenizer_settings), self._start.identity()),
             *(self._max_tokens, self._origin.validates),
         ]
-        folder = cached_folder("labelled", key, lambda staging: self._build(staging, sources))
+        fitted: list[Tokenizer] = []  # If this process builds the entry, it need not load the tokenizer back.
+        folder = cached_folder("labelled", key, lambda staging: fitted.append(self._build(staging, sources)))
         with reading_cached(folder):
             index = json.loads((folder / "index.json").read_text())
             return Prepared(
-                Tokenizer.load(index["tokenizer"], folder / TOKENIZER_FILE),
+                fitted[0] if fitted else Tokenizer.load(index["tokenizer"], folder / TOKENIZER_FILE),
                 Labels.load(folder),
                 {split: LabelledTexts.load(folder / split) for split in index["splits"]},
                 index["notes"],
@@ -151,7 +152,7 @@ class ClassifierData:
             return None
         return EvaluationBuckets(part.texts.lengths, part.collate, self._batch_size, shard, MOST_STEPS)
 
-    def _build(self, folder: Path, sources: Mapping[str, LabelledSource]) -> None:
+    def _build(self, folder: Path, sources: Mapping[str, LabelledSource]) -> Tokenizer:
         splits, notes = self._read(sources)
         seen = Counter([example.label for example in splits["train"]])
         labels = self._start.fit_labels(seen)
@@ -174,6 +175,7 @@ class ClassifierData:
                 notes.append(f"data.max_tokens cuts {cut:,} of the {len(examples):,} {split} texts.")
         index = {"tokenizer": tokenizer.kind, "splits": list(splits), "notes": notes, "digests": digests}
         (folder / "index.json").write_text(json.dumps(index))
+        return tokenizer
 
     def _read(self, sources: Mapping[str, LabelledSource]) -> tuple[dict[str, list[Example]], list[str]]:
         splits, notes = {}, []
