@@ -62,13 +62,13 @@ class FrameSplit:
         frames = self.steps.values.reshape(-1, self.steps.values.shape[-1])
         count = min(len(frames), max(1, _BYTES_AT_ONCE // (8 * frames.shape[1])))
         # Measured from the first frame, a large offset costs no digits.
-        firsts, ones = np.tile(frames[0].astype(np.float64), (count, 1)), np.ones(count)
+        firsts = np.tile(frames[0].astype(np.float64), (count, 1))
         sums, squares = np.zeros((2, frames.shape[1]))
         for start in range(0, len(frames), count):
             part = frames[start : start + count].astype(np.float64)
             part -= firsts[: len(part)]
-            sums += ones[: len(part)] @ part
-            squares += ones[: len(part)] @ np.square(part, out=part)
+            sums += np.einsum("ij->j", part)
+            squares += np.einsum("ij,ij->j", part, part)
         mean = firsts[0] + sums / len(frames)
         deviation = np.sqrt((squares / len(frames) - (sums / len(frames)) ** 2).clip(min=0))
         return mean, np.where(deviation > _LEAST_VARIATION * np.abs(mean), deviation, 1.0)

@@ -17,6 +17,7 @@ _MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "no
 _CURRENCIES = "$£¥฿" + "".join(map(chr, range(0x20A0, 0x20C1)))  # Unicode's block of them has € and ₹.
 _UNITS = _CURRENCIES + "% \t\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _GROUPERS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_SHORT_VECTOR = 8192
 
 
 def _spelling(decimal: str, thousands: str) -> tuple[re.Pattern[str], dict[int, int | None]]:
@@ -41,9 +42,15 @@ def is_missing(text: str) -> bool:
     return text.strip().casefold() in _MISSING
 
 
+def sum_of_squares(values: np.ndarray) -> float:
+    # For a long vector BLAS wakes its threads, which then spin for a while and take the cores from torch's.
+    flat = values.ravel("K")
+    return np.vdot(flat, flat) if flat.size < _SHORT_VECTOR else np.einsum("i,i", flat, flat)
+
+
 def is_complete(values: np.ndarray) -> bool:
     """A quick test, which values that are missing, infinite or vast fail."""
-    return math.isfinite(np.vdot(values, values))
+    return math.isfinite(sum_of_squares(values))
 
 
 def read_number(text: str, decimal: str) -> float | None:

@@ -11,7 +11,7 @@ import torch
 from nlp_lstm.checks import check_fields
 from nlp_lstm.data.batch import Batch, Shard
 from nlp_lstm.data.buckets import EvaluationBuckets
-from nlp_lstm.data.number_spellings import is_complete
+from nlp_lstm.data.number_spellings import is_complete, sum_of_squares
 from nlp_lstm.data.series import Recording
 from nlp_lstm.data.timeline import LONGEST_SEASON
 from nlp_lstm.errors import UserError
@@ -63,7 +63,7 @@ class Scaling:
         scaled = _by_column(np.subtract, values, self.means)
         scaled = _by_column(np.divide, scaled, self.deviations, out=scaled)
         if (
-            not np.vdot(scaled, scaled) < _MOST_DEVIATIONS**2
+            not sum_of_squares(scaled) < _MOST_DEVIATIONS**2
             and (is_far := abs(scaled) > _MOST_DEVIATIONS).any()
         ):
             name = names[is_far.argmax() * len(names) // is_far.size]
