@@ -1,8 +1,9 @@
 """Each way in which stock PyTorch can run one of our recurrent layers, with the same weights."""
 
 import warnings
+from copy import deepcopy
 from functools import cached_property, lru_cache
-from typing import Final
+from typing import Any, Final
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from nlp_lstm.cells.equations import CELLS
 from nlp_lstm.nn import RecurrentStack
+from nlp_lstm.nn.linear import Linear
 
 _TORCH_LAYERS = {"lstm": nn.LSTM, "lstm1997": nn.LSTM, "gru": nn.GRU, "rnn": nn.RNN}
 _OPEN_GATE_BIAS = 30.0
@@ -82,6 +84,15 @@ def ways(ours: RecurrentStack, dense: bool = False) -> list[str]:
     # Only the LSTM on padded input is fused. Elsewhere a loop can be as good as torch's own.
     is_fused = dense and ours.step.cell.has_cell_state and torch.backends.mkldnn.enabled
     return found if is_fused or ours.weight_dropout else [*found, "eager loop"]
+
+
+def stock_copy(module: nn.Module) -> Any:
+    """With torch's own linear layers in place of ours."""
+    copy = deepcopy(module)
+    for part in copy.modules():
+        if type(part) is Linear:
+            part.__class__ = nn.Linear  # type: ignore[assignment]
+    return copy
 
 
 def torch_layer(ours: RecurrentStack, suffix: str | None = None) -> nn.RNNBase:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import PackedSequence
 
-from benchmarks.stock_layers import Packing, StockRecurrent, packing_of, torch_layer
+from benchmarks.stock_layers import Packing, StockRecurrent, packing_of, stock_copy, torch_layer
 from nlp_lstm.data.batch import Batch, Shard
 from nlp_lstm.data.pairs import decode_sentence
 from nlp_lstm.data.ragged import Ragged
@@ -90,7 +90,7 @@ class StockLanguageModel(StockTask):
 
     def __init__(self, ours: Any, way: str) -> None:
         super().__init__(ours)
-        network = deepcopy(ours.network)
+        network = stock_copy(ours.network)
         self.tokenizer, self.scale = ours.tokenizer, network.embedding_scale
         self.table, self.bias, self.norm = (
             network.embedding.weight,
@@ -165,7 +165,7 @@ class StockSequenceTask(StockTask):
     def __init__(self, ours: Any, way: str) -> None:
         super().__init__(ours)
         network = getattr(ours, "network", ours)
-        self.encoder, self.output = StockEncoder(network.encoder, way, self.rate), deepcopy(network.output)
+        self.encoder, self.output = StockEncoder(network.encoder, way, self.rate), stock_copy(network.output)
         self.tokenizer: Any = getattr(ours, "tokenizer", None)
         self.input = "steps" if hasattr(ours, "reader") else "tokens"
 
@@ -333,7 +333,7 @@ class StockForecaster(StockTask):
 
     def __init__(self, ours: Any, way: str) -> None:
         super().__init__(ours)
-        network = deepcopy(ours.network)
+        network = stock_copy(ours.network)
         self.scaling, self.columns, self.segment = ours.scaling, ours.columns, network.segment
         self.embedding, self.column_vectors, self.output = (
             network.embedding,

@@ -1,14 +1,13 @@
 """The default translator and its beam search, written as well as stock PyTorch allows."""
 
 import math
-from copy import deepcopy
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.stock_layers import StockRecurrent
+from benchmarks.stock_layers import StockRecurrent, stock_copy
 from benchmarks.stock_tasks import Encoded, StockTask, packed_batches
 from nlp_lstm.data.batch import Batch
 from nlp_lstm.data.pairs import decode_sentence, encode_sentences
@@ -24,7 +23,7 @@ class StockTranslator(StockTask):
 
     def __init__(self, ours: Translator, way: str) -> None:
         super().__init__(ours)
-        network, settings = deepcopy(ours.network), ours.settings
+        network, settings = stock_copy(ours.network), ours.settings
         size, width, decoder = settings.embedding_size, settings.hidden_size, network.decoder
         self.smoothing, self.scale = settings.label_smoothing, settings.embedding_scale
         self.tokenizers, self.length_ratio = ours.tokenizers, ours.length_ratio
