@@ -20,25 +20,32 @@ WORK_PER_UNIT = 200
 FEWEST_ROWS_TO_PACK = 12
 # Unless it has so few entries that packing is faster than a call of the library.
 SMALL_MATRIX = 1 << 17
-# The entries of a weight that stays in a core's own cache, and the sequences that let a worker go its own way.
-_CACHED_WEIGHT = 1 << 17
-_ROWS_FOR_CACHED_WEIGHT = 2
-_ROWS_FOR_ANY_WEIGHT = 16
-# The same for both of a layer's weights, and the rows of a step that make the input's product worth doing there.
+# The words of weights that stay in a core's own cache, and the sequences that let a worker go its own way.
 _CACHED_WORDS = RIGHT_BLOCK_WORDS * 3 // 2
-_ROWS_FOR_INPUT = 3
+_ROWS_FOR_CACHED_WEIGHT = 4
+_ROWS_FOR_ANY_WEIGHT = 16
+# A worker's rows in a step that make the input's product as fast there as outside, and tokens too few to matter.
+_ROWS_FOR_INPUT = 12
 _FEW_TOKENS = 16
 
 # Where a layer multiplies by its input weight: step by step, or for all tokens at once in our kernel or torch's.
 # A single step does not repay packing either weight.
 Way = Literal["in loop", "own", "library", "single step"]
-# The number of workers, and whether they go apart.
+# The number of workers, whether they go apart, and the way.
 Team = tuple[int, bool, Way]
 
 
-def go_apart(rows: int, workers: int, weights: int) -> bool:
+def go_apart(rows: int, workers: int, weights: int, paired: bool = False) -> bool:
     """Workers that own whole sequences never wait for each other, but each reads all weights at every step."""
-    return rows // workers >= (_ROWS_FOR_CACHED_WEIGHT if weights <= _CACHED_WEIGHT else _ROWS_FOR_ANY_WEIGHT)
+    if weights <= RIGHT_BLOCK_WORDS:
+        return True
+    return rows >= workers * (
+        _ROWS_FOR_CACHED_WEIGHT if _stay_cached(weights, paired) else _ROWS_FOR_ANY_WEIGHT
+    )
+
+
+def _stay_cached(weights: int, paired: bool) -> bool:
+    return weights <= _CACHED_WORDS * (1 + paired)
 
 
 def layer_team(
@@ -50,18 +57,15 @@ def layer_team(
     if not tokens:
         return 1, True, "library"
     if layout.steps == 1 and not backward and weights > SMALL_MATRIX and rows < FEWEST_ROWS_TO_PACK:
-        return (
-            available_workers(directions * rows * width * WORK_PER_UNIT, WORK_PER_LAUNCH),
-            True,
-            "single step",
-        )
+        workers = available_workers(directions * rows * width * WORK_PER_UNIT, WORK_PER_LAUNCH)
+        return workers, True, "single step"
     work = directions * tokens * (weights * (1 + backward) + width * WORK_PER_UNIT)
     workers = available_workers(work, WORK_PER_LAUNCH)
     crews = directions if workers % directions == 0 else 1
     members = workers // crews
     outside: Way = "own" if OWN_PRODUCTS else "library"
     sharing = min(members, rows * width * (gate_width + WORK_PER_UNIT) // WORK_PER_MEETING)
-    if sharing > 1 and not go_apart(rows, members, gate_width * width):
+    if sharing > 1 and not go_apart(rows, members, gate_width * width, paired):
         return crews * sharing, False, outside
     repays = tokens >= _ROWS_FOR_INPUT * members * layout.steps or tokens <= _FEW_TOKENS
-    return workers, True, "in loop" if repays and weights <= _CACHED_WORDS * (1 + paired) else outside
+    return workers, True, "in loop" if repays and _stay_cached(weights, paired) else outside
