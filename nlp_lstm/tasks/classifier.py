@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import repeat
 from typing import ClassVar
 
 import numpy as np
@@ -102,8 +103,9 @@ class PooledClassifier(Task):
 
     def class_records(self, logits: Tensor) -> Iterator[Record]:
         names, probabilities = self.labels.names, logits.cpu().softmax(1)
-        for best, row in zip(probabilities.argmax(1).tolist(), probabilities.tolist(), strict=True):
-            yield {"label": names[best], "probabilities": dict(zip(names, row, strict=True))}
+        by_name = map(dict, map(zip, repeat(names), probabilities.tolist()))
+        for best, each in zip(probabilities.argmax(1).tolist(), by_name, strict=True):
+            yield {"label": names[best], "probabilities": each}
 
 
 def check_classes(labels: Labels, first: str, last: str) -> None:

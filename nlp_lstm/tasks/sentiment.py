@@ -72,12 +72,12 @@ class Classifier(PooledClassifier):
 
     def forward(self, tokens: Tensor, batch_sizes: Tensor, counted_as: Tensor | None = None) -> Tensor:
         """Logits [B, classes] for packed tokens [N]. `counted_as` is that of `ClassEvidence`."""
-        embedded, votes = self.encoder.embed(tokens), None
-        if self.evidence is not None:
-            hints, votes = self.evidence(PackedSequence(tokens, batch_sizes), counted_as)
-            embedded = hints.addcmul(embedded, self.embedding_gates.index_select(0, tokens).unsqueeze(1))
-        logits = self.classify(PackedSequence(embedded, batch_sizes))
-        return logits if votes is None else logits + votes
+        if self.evidence is None:
+            return self.classify(PackedSequence(self.encoder.embed(tokens), batch_sizes))
+        hints, votes = self.evidence(PackedSequence(tokens, batch_sizes), counted_as)
+        gates, encoder = self.embedding_gates.index_select(0, tokens).unsqueeze(1), self.encoder
+        embedded = hints.addcmul_(encoder.embedding(tokens), gates, value=encoder.embedding_scale)
+        return self.classify(PackedSequence(embedded, batch_sizes)) + votes
 
     def logits(self, batch: Batch) -> Tensor:
         counted_as = batch.tensors["labels"] if self.training else None

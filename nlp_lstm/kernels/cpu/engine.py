@@ -115,9 +115,9 @@ def prepare_stages(stages: Sequence[Stage], layout: Layout, width: int, backward
             table += [function, ctypes.addressof(addresses), spans, *[0] * (_STAGE_SIZE - 3)]
             held.append(addresses)
             scratch_each = max(scratch_each, floats)
-    workers = available_workers(layout.rows * weights, len(stages) * policy.WORK_PER_MEETING)
+    workers, apart = policy.stages_team(layout, len(stages), weights, width)
     held.append(integers(table))
-    loop = [width, layout.steps, layout.address, backward, policy.go_apart(layout.rows, workers, weights)]
+    loop = [width, layout.steps, layout.address, backward, apart]
     head = [ctypes.addressof(held[-1]), len(stages), _STAGE_SIZE]
 
     def run(_: object = held) -> None:

@@ -35,7 +35,7 @@ Way = Literal["in loop", "own", "library", "single step"]
 Team = tuple[int, bool, Way]
 
 
-def go_apart(rows: int, workers: int, weights: int, paired: bool = False) -> bool:
+def _go_apart(rows: int, workers: int, weights: int, paired: bool = False) -> bool:
     """Workers that own whole sequences never wait for each other, but each reads all weights at every step."""
     if weights <= RIGHT_BLOCK_WORDS:
         return True
@@ -46,6 +46,14 @@ def go_apart(rows: int, workers: int, weights: int, paired: bool = False) -> boo
 
 def _stay_cached(weights: int, paired: bool) -> bool:
     return weights <= _CACHED_WORDS * (1 + paired)
+
+
+def stages_team(layout: Layout, stages: int, weights: int, width: int) -> tuple[int, bool]:
+    """The workers for stages whose products have so many `weights`, and whether they go apart."""
+    if not weights:
+        return min(max(layout.rows, 1), available_workers(layout.tokens * width, WORK_PER_MEETING)), True
+    workers = available_workers(layout.rows * weights, stages * WORK_PER_MEETING)
+    return workers, _go_apart(layout.rows, workers, weights)
 
 
 def layer_team(
@@ -65,7 +73,7 @@ def layer_team(
     members = workers // crews
     outside: Way = "own" if OWN_PRODUCTS else "library"
     sharing = min(members, rows * width * (gate_width + WORK_PER_UNIT) // WORK_PER_MEETING)
-    if sharing > 1 and not go_apart(rows, members, gate_width * width, paired):
+    if sharing > 1 and not _go_apart(rows, members, gate_width * width, paired):
         return crews * sharing, False, outside
     repays = tokens >= _ROWS_FOR_INPUT * members * layout.steps or tokens <= _FEW_TOKENS
     return workers, True, "in loop" if repays and _stay_cached(weights, paired) else outside
