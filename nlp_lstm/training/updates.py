@@ -65,9 +65,7 @@ class CpuUpdates(Updates):
         settings: OptimizerSettings,
         model: nn.Module,
     ) -> None:
-        from nlp_lstm.kernels.cpu.elementwise import (
-            Elementwise,  # It imports llvmlite, which a GPU can do without.
-        )
+        from nlp_lstm.kernels.cpu.elementwise import Elementwise  # A GPU can do without llvmlite.
 
         super().__init__(parameters, optimizer)
         self._settings = settings
@@ -81,18 +79,15 @@ class CpuUpdates(Updates):
             if "step" in state:
                 state["step"] = count
         self._state = {name: [state[name] for state in states] for name in states[0] if name != "step"}
-        self._decays = torch.tensor(
-            [settings.decay_of(parameter) for parameter in parameters], dtype=torch.float32
-        )
-        self._numbers = torch.zeros(2 + len(settings.numbers(1)))
+        floats = parameters[0].detach()
+        self._decays = floats.new_tensor([settings.decay_of(parameter) for parameter in parameters])
+        self._numbers = floats.new_zeros(2 + len(settings.numbers(1)))
 
-        sizes, gradient = (
-            [parameter.numel() for parameter in parameters],
-            Buffer("gradient", Scope.TOKEN).load(),
-        )
+        sizes = [parameter.numel() for parameter in parameters]
+        gradient = Buffer("gradient", Scope.TOKEN).load()
         squares = stores("squares", Scope.SEQUENCE, [(gradient * gradient).row_sum()], is_scalar=True)
         self._sum_squares = Elementwise(Program(squares), sizes)
-        self._squares = torch.zeros(self._sum_squares.pieces)
+        self._squares = floats.new_zeros(self._sum_squares.pieces)
         self._step = Elementwise(self._step_program(), sizes)
 
     def _step_program(self) -> Program:

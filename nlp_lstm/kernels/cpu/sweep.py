@@ -1,7 +1,7 @@
 """One pass of a layer as a row program and a list of products, laid out once for the kernel that runs it."""
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import torch
@@ -13,11 +13,9 @@ from nlp_lstm.kernels.cpu.processor import FAST_PAIRS, LANES
 from nlp_lstm.kernels.cpu.rows import row_routine, row_scratch
 from nlp_lstm.kernels.cpu.team import integers, launch
 from nlp_lstm.kernels.cpu.workspace import scratch
-from nlp_lstm.kernels.engine import library_matmul
+from nlp_lstm.kernels.engine import Tensors, library_matmul
 from nlp_lstm.kernels.layout import Layout
 from nlp_lstm.kernels.program import Program, Scope
-
-Tensors = Mapping[str, Tensor]
 
 
 class Matrix(NamedTuple):
@@ -132,10 +130,8 @@ class Sweep:
         place = [self._names.index(matrix.name), *strides.get(matrix.scope, (0, 0, 0))]
         if paired is None:
             return [*place, size, pitch, 0, 0]
-        return [
-            *place,
-            *reading(size, matrix.width, (size, pitch) if along else (pitch, size), paired, is_left),
-        ]
+        steps = (size, pitch) if along else (pitch, size)
+        return [*place, *reading(size, matrix.width, steps, paired, is_left)]
 
 
 def _is_paired(product: Product) -> bool:

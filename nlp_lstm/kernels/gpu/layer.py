@@ -100,8 +100,8 @@ def backward(
         tensors[name] = _empty(call, tokens, directions * gates * width, dtype=dtype)
     if programs.after_loop:
         tensors["d_step"] = _empty(call, tokens, directions, 2, width)
-    totals = None
     engine.sweep(programs.in_loop, tensors, call.layout, weight_hh, backward=True)
+    totals = None
     if programs.after_loop:
         totals = engine.map_rows(programs.after_loop, tensors, tokens, directions, width)
 
