@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from nlp_lstm.data.column_samples import ColumnSample
+from nlp_lstm.data.rows import HIDDEN, Row
 from nlp_lstm.data.table_layout import is_unnamed
-from nlp_lstm.data.tables import HIDDEN, Row, Table
+from nlp_lstm.data.tables import Table
 from nlp_lstm.data.tagged_sentences import TaggedSentence
 from nlp_lstm.data.token_lines import DOCUMENT_START
 from nlp_lstm.errors import UserError

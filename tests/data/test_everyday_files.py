@@ -83,9 +83,15 @@ def test_a_surveys_questions_are_no_example_but_an_odd_id_is(file):
         (["Q1. Your review,Q2. Your mood"], "good bad", True),
         (["Open-Ended Response,Response"], "good bad", True),
         (["Review,Mood", '"{""ImportId"":""QID1""}","{""ImportId"":""QID2""}"'], "good bad", True),
-        (["Why?,Please rate the film"], "good bad", True),
-        (["Why?,Stars"], "1 5", True),
-        (["Tell us more.,Please rate the film"], "1 5", True),
+        (["Why?,Please rate the film"], "1 5", True),
+        (["Was it worth it?,Neither good nor bad"], "good bad", False),
+        (["Was it worth it?,unsure"], "1 5", False),
+        (["It was fine.,4 out of 5"], "1 5", False),
+        (["It was fine.,good?"], "good bad", False),
+        (["It was fine.,neutral", "Who knows.,Is this one sarcasm?"], "good bad", False),
+        (["Sales fell in Q1 again.,Q2 outlook"], "good bad", False),
+        (["Q1: sales fell.,Q2: flat"], "Q2:_up Q2:_down", False),
+        (["I lost my card.,Where is my card?"], "Top_up I_want_to_leave", False),
         (["Was it worth it?,neutral"], "good bad", False),
         (["It was fine.,Neither good nor bad"], "good bad", False),
         (["It was fine.,unsure"], "1 5", False),
@@ -97,7 +103,7 @@ def test_a_surveys_questions_are_no_example_but_an_odd_id_is(file):
 def test_a_survey_without_numbers_or_dates_loses_its_questions_and_no_rare_class(
     file, top, labels, is_header
 ):
-    rows = [f"{text},{labels.split()[row % 2]}" for row, text in enumerate(TEXTS)]
+    rows = [f"{text},{labels.split()[row % 2].replace('_', ' ')}" for row, text in enumerate(TEXTS)]
     reading = LabelledFiles(file(["Q1,Q2", *top, *rows]), UTF8).read(Columns("Q1", "Q2"))
     assert [",".join(each[:2]) for each in reading.examples] == (rows if is_header else top + rows)
     assert sum("a part of the header" in note for note in reading.notes) == is_header * len(top)
