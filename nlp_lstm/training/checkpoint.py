@@ -105,8 +105,15 @@ class Checkpoint:
                 "Cannot resume, because the saved run is of another task. Repeat the whole command that "
                 "started it, with resume=true, or choose another run_dir."
             )
+        other_data = differing_data(self.fingerprint, fingerprint)
+        advice = "Repeat the settings in the run's config.yaml, or choose another run_dir."
+        if other_data and all(key.startswith("trainer.") and key not in _FIXED_SETTINGS for key in changed):
+            advice = (
+                "No setting explains this, so the files were changed, or this version of nlp-lstm reads them "
+                "differently. Resume with the files and the version that started the run, or choose another run_dir."
+            )
         differences = [changed.pop(key) for key in _FIXED_SETTINGS if key in changed]
-        differences += [f"the {name} changed" for name in differing_data(self.fingerprint, fingerprint)]
+        differences += [f"the {name} changed" for name in other_data]
         reshaped = [
             f"the shape of {name} was {_shape(self.weights, name)} and is now {_shape(weights, name)}"
             for name in {**self.weights, **weights}
@@ -116,10 +123,7 @@ class Checkpoint:
         if differences:
             causes = [text for key, text in changed.items() if key.startswith(("data.", "model."))]
             listed = "".join(f"\n  - {text}" for text in differences + causes)
-            raise UserError(
-                f"Cannot resume, because this is not the run that was saved:{listed}\n"
-                "Repeat the settings in the run's config.yaml, or choose another run_dir."
-            )
+            raise UserError(f"Cannot resume, because this is not the run that was saved:{listed}\n{advice}")
 
 
 def differing_data(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:

@@ -104,7 +104,17 @@ def test_another_run_is_refused_with_the_difference_named(train, tiny_corpus, tm
         capsys.readouterr()
         train(change, "resume=true", exit_code=1)
         assert "Cannot resume" in (message := capsys.readouterr().err) and named in message
+        assert "Repeat the settings" in message
     assert before == {path: path.read_bytes() for path in before}
+
+
+def test_other_data_under_the_same_settings_is_not_blamed_on_them(train, tiny_corpus, tmp_path, capsys):
+    text, path = (tiny_corpus / "train.txt").read_text(), tmp_path / "edited.txt"
+    path.write_text(text)
+    train(f"data.train={path}", "trainer.max_steps=1")
+    path.write_text(text + text)
+    train(f"data.train={path}", "trainer.max_steps=2", "resume=true", exit_code=1)
+    assert "the files were changed, or this version" in capsys.readouterr().err
 
 
 def test_a_run_of_another_task_is_refused_in_one_line(train, train_command, capsys):
