@@ -1,9 +1,9 @@
 """Train from a checkout: python train.py task=lm"""
 
-import sys
 from pathlib import Path
 
+from nlp_lstm.cli.process import run_as_process
 from nlp_lstm.cli.train import main
 
 if __name__ == "__main__":
-    sys.exit(main(conf=Path(__file__).resolve().parent / "conf"))
+    run_as_process(lambda: main(conf=Path(__file__).resolve().parent / "conf"))

@@ -8,10 +8,9 @@ import pytest
 
 SCRIPT = """
 import atexit, gc, sys, threading
-from nlp_lstm.cli.process import importing, owning_the_process
+from nlp_lstm.cli.process import importing, run_as_process
 
-@owning_the_process
-def main(arguments=None):
+def main():
     with importing():
         import decimal
     assert gc.isenabled() and gc.get_freeze_count()
@@ -19,7 +18,7 @@ def main(arguments=None):
     threading.Thread(target=lambda: (threading.main_thread().join(), print("thread", end=" "))).start()
     return int(sys.argv[1])
 
-main()
+run_as_process(main)
 """
 
 

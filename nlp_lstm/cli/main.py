@@ -7,11 +7,11 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import nlp_lstm
 from nlp_lstm.cli.overview import OverviewParser
-from nlp_lstm.cli.process import importing, owning_the_process
+from nlp_lstm.cli.process import importing, run_as_process
 from nlp_lstm.data.text_files import DEFAULT_ENCODING, decode_stream, split_lines
 from nlp_lstm.errors import UserError
 
@@ -30,7 +30,6 @@ COMMAND --help lists a command's options. Models come from nlp-lstm-train, which
   nlp-lstm-train task=sentiment data.train=reviews.csv run_dir=runs/my-run"""
 
 
-@owning_the_process
 def main(arguments: Sequence[str] | None = None) -> int:
     typed = sys.argv[1:] if arguments is None else arguments
     parser = _parser()
@@ -204,5 +203,9 @@ def _add_sampling(add: Callable[..., object], temperature: float) -> None:
     add("--seed", type=int, metavar="S", help="the same seed gives the same text")
 
 
+def command() -> NoReturn:
+    run_as_process(main)
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    command()

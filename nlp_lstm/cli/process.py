@@ -3,13 +3,13 @@
 import atexit
 import ctypes
 import gc
+import logging
 import os
 import platform
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
-from typing import Any
+from typing import NoReturn
 
 # glibc's numbers for two settings of `mallopt`, and the most that it would raise the second to by itself.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _LARGEST_KEPT_BYTES = -1, -3, 32 << 20
@@ -30,28 +30,22 @@ def importing() -> Iterator[None]:
             gc.enable()
 
 
-def owning_the_process(main: Callable[..., int]) -> Callable[..., int]:
-    """Given no arguments, `main` reads the command line and ends the process, without taking its objects apart.
+def run_as_process(main: Callable[[], int]) -> NoReturn:
+    """Run a command and end the process, without taking its objects apart.
 
-    Threads are still waited for and exit handlers still run, but a file that was left open is not flushed.
+    Threads are still waited for, and the exit handlers that the command registers still run, but a file that it
+    left open is not flushed.
     """
+    _keep_freed_memory()
+    code: int | None = None
 
-    @wraps(main)
-    def command(arguments: Sequence[str] | None = None, *others: Any, **options: Any) -> int:
-        if arguments is not None:
-            return main(arguments, *others, **options)
-        _keep_freed_memory()
-        code: int | None = None
+    @atexit.register  # Before the libraries register theirs, so that it runs after them.
+    def leave() -> None:
+        if code is not None and _flush_output():
+            os._exit(code)
 
-        @atexit.register  # Before the libraries register theirs, so that it runs after them.
-        def leave() -> None:
-            if code is not None and _flush_output():
-                os._exit(code)
-
-        code = main(None, *others, **options)
-        sys.exit(code)
-
-    return command
+    code = main()
+    sys.exit(code)
 
 
 def _keep_freed_memory() -> None:
@@ -65,6 +59,7 @@ def _keep_freed_memory() -> None:
 
 def _flush_output() -> bool:
     """A failure is left for Python's own exit to report."""
+    logging.shutdown()
     try:
         for stream in filter(None, (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)):
             stream.flush()

@@ -8,14 +8,14 @@ import stat
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NoReturn, TextIO
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from nlp_lstm.cli.overrides import compose
 from nlp_lstm.cli.overview import OverviewParser
-from nlp_lstm.cli.process import importing, owning_the_process
+from nlp_lstm.cli.process import importing, run_as_process
 from nlp_lstm.errors import UserError
 
 _EXAMPLES = """\
@@ -28,7 +28,6 @@ examples:
 """
 
 
-@owning_the_process
 def main(argv: Sequence[str] | None = None, conf: Path | None = None) -> int:
     parser = OverviewParser(
         description="Train a model. To use it afterwards, see nlp-lstm --help.",
@@ -113,5 +112,9 @@ def _rank() -> str:
     return os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or os.environ.get("SLURM_PROCID", "0")
 
 
+def command() -> NoReturn:
+    run_as_process(main)
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    command()

@@ -5,9 +5,10 @@ import importlib.util
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from nlp_lstm.checks import check_integer
-from nlp_lstm.cli.process import importing, owning_the_process
+from nlp_lstm.cli.process import importing, run_as_process
 from nlp_lstm.cli.train import add_config_dir, explaining_errors
 from nlp_lstm.errors import missing_extra
 
@@ -19,7 +20,6 @@ examples:
 """
 
 
-@owning_the_process
 def main(argv: Sequence[str] | None = None, conf: Path | None = None) -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=_EXAMPLES, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -55,3 +55,7 @@ def _search(settings: Sequence[str], conf: Path | None, trials: int, only: bool)
         return interruption.exit_code
     search.report()
     return 0
+
+
+def command() -> NoReturn:
+    run_as_process(main)

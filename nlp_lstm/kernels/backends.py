@@ -12,6 +12,7 @@ from nlp_lstm.kernels.engine import (
     compute_dtype,
     engine_obstacle,
     has_native_bf16,
+    native_engine,
 )
 
 BACKENDS = ("auto", "reference", "vendor", "numba", "triton")
@@ -45,7 +46,7 @@ class Request(NamedTuple):
             if obstacle := self.obstacle(asked):
                 raise BackendError(f"backend={asked!r} cannot serve this call: {obstacle}")
             return asked
-        own = "numba" if self.rows.is_cpu else "triton"
+        own = native_engine(self.rows)
         for backend in ("vendor", own) if self._vendor_wins() else (own, "vendor"):
             if not self.obstacle(backend):
                 return backend
@@ -61,8 +62,6 @@ class Request(NamedTuple):
         # oneDNN has only the LSTM. It leads on a processor with bf16 where our recurrent product is fp32.
         if not (bfloat and self.step.cell.has_cell_state and self.step.bias):
             return False
-        from nlp_lstm.kernels.cpu.processor import (
-            FAST_PAIRS,  # It imports llvmlite, which a GPU can do without.
-        )
+        from nlp_lstm.kernels.cpu.processor import FAST_PAIRS  # A GPU can do without llvmlite.
 
         return has_native_bf16(self.rows.device) and not FAST_PAIRS

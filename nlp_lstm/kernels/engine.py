@@ -72,6 +72,7 @@ def library_matmul(left: Tensor, right: Tensor, out: Tensor, accumulate: bool = 
     return out.add_(left @ right) if accumulate else out.copy_(left @ right)
 
 
+_TRACING_MODES = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
 _PACKAGES = {"numba": "nlp_lstm.kernels.cpu", "triton": "nlp_lstm.kernels.gpu"}
 
 
@@ -102,6 +103,8 @@ def is_transformed() -> bool:
     """Whether torch follows the operations, to trace, compile or transform them. It cannot see into a kernel."""
     if torch.compiler.is_compiling() or torch._C._is_tracing():
         return True
+    if torch._C._len_torch_dispatch_stack() and any(map(torch._C._get_dispatch_mode, _TRACING_MODES)):
+        return True
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
@@ -117,13 +120,13 @@ def engine_obstacle(name: str, tensor: Tensor) -> str | None:
     return None if tensor.is_cpu else "it runs on the CPU only"
 
 
-def native_engine(device: torch.device) -> str:
-    return "numba" if device.type == "cpu" else "triton"
+def native_engine(tensor: Tensor) -> str:
+    return "numba" if tensor.is_cpu else "triton"
 
 
 def usable_engine(tensor: Tensor) -> Engine | None:
     """The engine of the tensor's device, if it can serve."""
-    name = native_engine(tensor.device)
+    name = native_engine(tensor)
     return None if engine_obstacle(name, tensor) else load_engine(name)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor as is_batched
 
 from nlp_lstm.kernels import reference
 from nlp_lstm.kernels.engine import LayerPasses
@@ -41,16 +42,17 @@ class _Recurrence(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
         inputs = saved[len(ctx.names) :]
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() or any(grad is not None and is_batched(grad) for grad in grads):
             return None, None, *_differentiable_backward(ctx.call, inputs, grads)
         tensors = dict(zip(ctx.names, saved, strict=False))
         return None, None, *ctx.passes.backward(ctx.call, inputs, tensors, grads, ctx.needs_input_grad[2:])
 
 
+@torch.enable_grad()
 def _differentiable_backward(
     call: LayerCall, inputs: Sequence[Tensor], grads: Sequence[Tensor | None]
 ) -> list[Tensor | None]:
-    """For `create_graph=True`: the gradients through the reference loop, which autograd can differentiate again."""
+    """For `create_graph=True` and batched gradients: those of the reference loop, which autograd can follow."""
     # Views keep apart the gradients of one tensor that is passed twice, as a GRU's state is.
     rows, hidden, memory, *flat = inputs = [tensor.view_as(tensor) for tensor in inputs]
     with torch.autocast(rows.device.type, call.dtype, enabled=call.dtype != torch.float32):

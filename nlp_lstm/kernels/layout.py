@@ -10,6 +10,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 
+def sent(array: np.ndarray, device: torch.device) -> Tensor:
+    """Without waiting for the device. Tables of indices are made on the host, where NumPy's calls cost less."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
 class Layout:
     def __init__(
         self, steps: int, rows: int, device: torch.device, batch_sizes: Tensor | None = None
@@ -53,39 +59,34 @@ class Layout:
             self._host_offsets = array("q", accumulate(self.sizes, initial=0))
         return self._host_offsets
 
-    def _on_device(self, values: np.ndarray) -> Tensor:
-        """Such tables are made on the host, where NumPy's calls cost less than torch's."""
-        table = torch.from_numpy(values)
-        return table if self.device.type == "cpu" else table.to(self.device, non_blocking=True)
-
     @cached_property
     def offsets(self) -> Tensor:
         """[T + 1], on the device: where each step's rows start."""
         if self.batch_sizes is None:
             return torch.arange(self.steps + 1, device=self.device).mul_(self.rows)
-        offsets = torch.zeros(
-            self.steps + 1, dtype=torch.int64, device="cpu", pin_memory=self.device.type == "cuda"
-        )
-        torch.cumsum(self.batch_sizes, 0, out=offsets[1:])
-        return offsets.to(self.device, non_blocking=True)
+        return sent(np.array(self.host_offsets), self.device)
 
     @cached_property
     def lengths(self) -> Tensor:
         """[B], on the device."""
-        return self._on_device(self.steps - np.searchsorted(self.sizes[::-1], np.arange(self.rows), "right"))
+        return sent(
+            self.steps - np.searchsorted(self.sizes[::-1], np.arange(self.rows), "right"), self.device
+        )
 
     @cached_property
     def step_of_token(self) -> Tensor:
         """[N], on the device."""
-        return self._on_device(np.arange(self.steps).repeat(self.sizes))
+        return sent(np.arange(self.steps).repeat(self.sizes), self.device)
 
     @cached_property
     def row_of_token(self) -> Tensor:
         """[N], on the device: the sequence that each packed row belongs to."""
-        return self._on_device(np.arange(self.tokens) - np.asarray(self.host_offsets)[:-1].repeat(self.sizes))
+        return sent(
+            np.arange(self.tokens) - np.asarray(self.host_offsets)[:-1].repeat(self.sizes), self.device
+        )
 
     @cached_property
     def earlier_token(self) -> Tensor:
         """[N - B], on the device: for each packed row after the first step, the one before it in its sequence."""
         sizes = np.array(self.sizes)
-        return self._on_device(np.arange(self.rows, self.tokens) - sizes[:-1].repeat(sizes[1:]))
+        return sent(np.arange(self.rows, self.tokens) - sizes[:-1].repeat(sizes[1:]), self.device)

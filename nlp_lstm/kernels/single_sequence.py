@@ -54,7 +54,7 @@ class SingleSequence:
             tensors = {name: weights[name].contiguous() for name in step.vectors}
             tensors |= {"hidden": hidden, "operand": hidden, "memory": memory, "output": empty(width)}
             tensors["projected"] = multiplied(below, weights["weight_ih"])
-            tensors["product"] = product = torch.empty(len(weights["weight_hh"]))
+            tensors["product"] = product = engine.empty((len(weights["weight_hh"]),), torch.float32, _CPU)
             packed = engine.pack(weights["weight_hh"].T, torch.float32)
             recurrent = Product(hidden, packed, product, Scope.SEQUENCE, Scope.SEQUENCE)
             self._groups += [[recurrent, Rows(forward_program(step, False, False), tensors)], []]

@@ -118,12 +118,16 @@ class Backward:
     vector_slots: list[range]
 
     def vector_gradients(self, totals: Tensor, width: int) -> list[Tensor]:
-        """For one direction after the other. Equal gradients are one tensor, which autograd copies."""
+        """For one direction after the other. Equal gradients share their slots, but must not share memory."""
         distinct = list(dict.fromkeys(self.vector_slots))
         directions = len(totals) // (distinct[-1].stop * width)
         pieces = totals.split_with_sizes([len(slots) * width for slots in distinct] * directions)
         order = [distinct.index(slots) for slots in self.vector_slots]
-        return [pieces[first + at] for first in range(0, len(pieces), len(distinct)) for at in order]
+        return [
+            pieces[first + at].clone() if at in order[:number] else pieces[first + at]
+            for first in range(0, len(pieces), len(distinct))
+            for number, at in enumerate(order)
+        ]
 
 
 def _differentiate(

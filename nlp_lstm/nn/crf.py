@@ -44,8 +44,7 @@ class CRF(nn.Module):
         if rows.shape[1] <= _MOST_KERNEL_TAGS and rows.is_cpu and not is_transformed():
             from nlp_lstm.kernels import crf  # It imports llvmlite, which a GPU can do without.
 
-            least, most = tags.aminmax()
-            if int(least) < 0 or int(most) >= rows.shape[1]:
+            if layout.tokens and not 0 <= int(tags.min()) <= int(tags.max()) < rows.shape[1]:
                 raise ValueError(f"tags must be from 0 to {rows.shape[1] - 1}")
             loss = crf.loss(rows.double(), self.table().cpu(), tags, scores.batch_sizes)
         else:

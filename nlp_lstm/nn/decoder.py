@@ -12,7 +12,7 @@ from nlp_lstm.kernels.backends import BackendError, Request
 from nlp_lstm.kernels.decoder import FusedDecoder
 from nlp_lstm.kernels.decoder_reference import Carried, Decoder, Masks, Source
 from nlp_lstm.kernels.engine import compute_dtype, load_engine
-from nlp_lstm.kernels.layout import Layout
+from nlp_lstm.kernels.layout import Layout, sent
 from nlp_lstm.kernels.linear import linear
 from nlp_lstm.nn.dropout import check_probability, dropout_mask
 from nlp_lstm.nn.linear import Linear
@@ -178,10 +178,4 @@ def _by_sentence(layout: Layout) -> tuple[Tensor, Tensor]:
     spans[:, 1] = real.sum(1).cumsum()
     spans[1:, 0] = spans[:-1, 1]
     places = (sizes.cumsum() - sizes + sentences)[real]
-    return _sent(places, layout.device), _sent(spans, layout.device)
-
-
-def _sent(array: np.ndarray, device: torch.device) -> Tensor:
-    """Without waiting for the device."""
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+    return sent(places, layout.device), sent(spans, layout.device)

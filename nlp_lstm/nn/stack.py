@@ -1,7 +1,6 @@
 """A stack of recurrent layers on any cell: its parameters, its inputs, and the choice of backend."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, Literal
 
 import torch
@@ -104,13 +103,17 @@ class RecurrentStack(nn.RNNBase):
         return (f"_l{layer}", f"_l{layer}_reverse") if self.bidirectional else (f"_l{layer}",)
 
     def _shapes(self, layer: int) -> dict[str, tuple[int, ...]]:
-        gate_width = len(self.step.cell.gates) * self.hidden_size
-        return {
+        width, step = self.hidden_size, self.step
+        gate_width = len(step.cell.gates) * width
+        shapes: dict[str, tuple[int, ...]] = {
             "weight_ih": (gate_width, self.output_size if layer else self.input_size),
-            "weight_hh": (gate_width, self.proj_size or self.hidden_size),
-            **{name: (length * self.hidden_size,) for name, length in self.step.vectors.items()},
-            **({"weight_hr": (self.proj_size, self.hidden_size)} if self.proj_size else {}),
+            "weight_hh": (gate_width, self.proj_size or width),
         }
+        for name, length in step.vectors.items():
+            shapes[name] = (length * width,)
+        if self.proj_size:
+            shapes["weight_hr"] = (self.proj_size, width)
+        return shapes
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
@@ -235,16 +238,12 @@ class RecurrentStack(nn.RNNBase):
         parameter = self._parameters.get(name)
         return getattr(self, name) if parameter is None else parameter
 
-    @cached_property
-    def _layer_shapes(self) -> list[dict[str, tuple[int, ...]]]:
-        return [self._shapes(layer) for layer in range(self.num_layers)]
-
     def layer_weights(self, layer: int) -> list[dict[str, Tensor]]:
         """Each direction's weights for one call, after weight dropout."""
-        directions = []
+        directions, shapes = [], self._shapes(layer)
         for suffix in self._suffixes(layer):
             weights = {}
-            for name, shape in self._layer_shapes[layer].items():
+            for name, shape in shapes.items():
                 weights[name] = weight = self._weight(name + suffix)
                 if weight.shape != shape:
                     raise RuntimeError(

@@ -123,7 +123,7 @@ class LanguageModel(Task):
         return [[line_end, *ids, line_end] for ids in self.tokenizer.encode_batch(texts)]
 
     def _score_lines(self, lines: list[list[int]]) -> list[Record]:
-        with self.evaluating(), torch.inference_mode():
+        with self.evaluating(inference=True):
             scores = self._log_probabilities(lines, 0)
             if self.settings.bidirectional:
                 scores = (scores + self._log_probabilities([line[::-1] for line in lines], 1)) / 2

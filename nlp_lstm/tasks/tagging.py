@@ -154,7 +154,7 @@ class Tagger(Task):
         fitted = self.vocabularies
         pool = EncodedSentences([text.words for text in texts], fitted.tokenizer, fitted.characters)
         numbers, device = np.arange(pool.distinct_count), self.device
-        with self.evaluating(), torch.inference_mode():
+        with self.evaluating(inference=True):
             parts = [
                 self.network.word_vectors(pool.describe(numbers[first:][:_SPELT_AT_ONCE]).to(device))
                 for first in range(0, len(numbers), _SPELT_AT_ONCE)
@@ -179,7 +179,7 @@ class Tagger(Task):
         worded, tags, starts = [each.number for each in inputs if each], [], []
         if worded:
             vectors, (words, batch_sizes) = inputs[0].vectors, inputs[0].pool.pack(np.array(worded))
-            with self.evaluating(), torch.inference_mode():
+            with self.evaluating(inference=True):
                 scores = self.network.score(vectors.index_select(0, words.to(vectors.device)), batch_sizes)
                 tags = self.decode(scores).tolist()
             starts = list(accumulate(batch_sizes.tolist(), initial=0))  # Of each step's packed rows.

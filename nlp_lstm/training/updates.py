@@ -74,14 +74,15 @@ class CpuUpdates(Updates):
         self._gradients: dict[TokenEmbedding, tuple[Tensor, Tensor]] = {}
 
         states = [optimizer.state.get(parameter, {}) for parameter in parameters]
-        self._steps = torch.zeros(len(states))
+        floats = parameters[0].detach()
+        self._steps = floats.new_zeros(len(states))
         for state, count in zip(states, self._steps, strict=True):
             if "step" in state:
                 state["step"] = count
         self._state = {name: [state[name] for state in states] for name in states[0] if name != "step"}
-        floats = parameters[0].detach()
-        self._decays = floats.new_tensor([settings.decay_of(parameter) for parameter in parameters])
-        self._numbers = floats.new_zeros(2 + len(settings.numbers(1)))
+        # For each tensor: its decay, the gradient's factor, the rate, and the optimizer's numbers at its own step.
+        self._numbers = floats.new_zeros(len(parameters), 3 + len(settings.numbers(1)))
+        self._numbers[:, 0] = floats.new_tensor([settings.decay_of(parameter) for parameter in parameters])
 
         sizes = [parameter.numel() for parameter in parameters]
         gradient = Buffer("gradient", Scope.TOKEN).load()
@@ -94,8 +95,8 @@ class CpuUpdates(Updates):
         weight, gradient, *state = (
             Buffer(name, Scope.TOKEN).load() for name in ("weight", "gradient", *self._state)
         )
-        factor, rate, *numbers = Buffer("numbers", Scope.TOKEN, len(self._numbers), is_scalar=True).load_all()
-        decay = Buffer("decay", Scope.SHARED, is_scalar=True).load()
+        by_tensor = Buffer("numbers", Scope.SHARED, self._numbers.shape[1], is_scalar=True)
+        decay, factor, rate, *numbers = by_tensor.load_all()
         results = self._settings.equations(weight, gradient * factor, state, rate, decay, numbers)
         named = zip(("weight", *self._state), results, strict=True)
         return Program([store for name, value in named for store in stores(name, Scope.TOKEN, [value])])
@@ -145,7 +146,13 @@ class CpuUpdates(Updates):
             return
         steps, rate = self._steps.numpy(), self.optimizer.param_groups[0]["lr"]
         steps += 1
-        self._numbers.numpy()[:] = [1 / divisor, float(rate), *self._settings.numbers(int(steps[0]))]
+        # A weight that was frozen for a part of the run has taken fewer steps.
+        for step in set(steps.tolist()):
+            self._numbers.numpy()[steps == step, 1:] = [
+                1 / divisor,
+                float(rate),
+                *self._settings.numbers(int(step)),
+            ]
         lists = {"weight": self.parameters, "gradient": gradients, **self._state}
-        self._step(lists, {"numbers": self._numbers, "decay": self._decays})
+        self._step(lists, {"numbers": self._numbers})
         torch.autograd.graph.increment_version(self.parameters)

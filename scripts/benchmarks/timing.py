@@ -107,7 +107,7 @@ class Products:
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         size = 8192 if device.type == "cuda" else 1536
         left, right, out = torch.randn(3, size, size, device=device).to(dtype)
-        engine = load_engine(native_engine(device))
+        engine = load_engine(native_engine(left))
         products: list[Work] = [
             lambda: torch.mm(left, right.T, out=out),
             lambda: engine.matmul(left, right, out),

@@ -43,7 +43,7 @@ def compile_instead_of_launching(capability):
     gpu._launch, gpu._capacity = launch, lambda device: GPUS[capability]
 
 
-engine._triton_obstacle, engine.native_engine = lambda device: None, lambda device: "triton"
+engine._triton_obstacle, engine.native_engine = lambda device: None, lambda tensor: "triton"
 for capability in GPUS:
     compile_instead_of_launching(capability)
     for number, cell in enumerate(CELL_NAMES):

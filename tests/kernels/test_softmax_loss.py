@@ -12,7 +12,7 @@ from nlp_lstm.nn import linear_cross_entropy, target_log_probabilities
 @pytest.fixture
 def device(fused, monkeypatch):
     """With small chunks, so that every case has several."""
-    monkeypatch.setattr("nlp_lstm.kernels.engine.native_engine", lambda device: fused.backend)
+    monkeypatch.setattr("nlp_lstm.kernels.engine.native_engine", lambda tensor: fused.backend)
     monkeypatch.setattr(softmax_loss, "_FEWEST_ROWS", 5)
     monkeypatch.setattr(softmax_loss, "_CHUNK_LOGITS", {"cpu": 1, "gpu": 1})
     return fused.device

@@ -6,6 +6,7 @@ import random
 import pytest
 import torch
 from layer_checks import assert_same, randomized, results
+from torch.autograd.functional import jacobian
 
 from nlp_lstm.kernels.cpu import policy
 from nlp_lstm.nn import LSTM, recurrent_layer
@@ -59,6 +60,21 @@ def test_a_retained_graph_gives_its_gradients_again(layer_norm):
     first = [parameter.grad.clone() for parameter in layer.parameters()]
     loss.backward()
     assert_same([parameter.grad / 2 for parameter in layer.parameters()], first, 1e-7)
+
+
+def test_no_two_gradients_share_memory():
+    layer = LSTM(4, 6, bidirectional=True, backend="numba")
+    grads = torch.autograd.grad(layer(torch.randn(5, 3, 4))[0].sum(), list(layer.parameters()))
+    expected = [2 * grad for grad in grads]
+    assert_same([grad.mul_(2) for grad in grads], expected, 0)
+
+
+def test_a_vectorised_jacobian_and_a_strict_export():
+    layer, inputs = LSTM(3, 4, layer_norm=True), torch.randn(3, 2, 3)
+    found = [jacobian(lambda x: layer(x)[0], inputs, vectorize=each) for each in (False, True)]
+    assert_same(found[:1], found[1:], 1e-4)
+    plain = LSTM(3, 4)
+    assert_same([torch.export.export(plain, (inputs,), strict=True).module()(inputs)[0]], [plain(inputs)[0]])
 
 
 def test_frozen_weights_get_no_gradient():

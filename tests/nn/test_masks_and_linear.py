@@ -3,8 +3,9 @@
 import pytest
 import torch
 from layer_checks import assert_same
+from torch.fx.experimental.proxy_tensor import make_fx
 
-from nlp_lstm.nn.dropout import dropout_mask
+from nlp_lstm.nn.dropout import SequenceDropout, dropout_mask
 from nlp_lstm.nn.linear import Linear
 
 CPU = torch.device("cpu")
@@ -23,6 +24,11 @@ def test_masks_keep_the_mean_and_are_independent(rate, set_threads):
     assert abs(first.mean() - 1) < 4 * (rate / (1 - rate) / len(first)) ** 0.5
     for other in (second, first.roll(1), first.roll(2), first.roll(999)):
         assert torch.corrcoef(torch.stack([first, other]))[0, 1].abs() < 4 / len(first) ** 0.5
+
+
+def test_a_traced_dropout_draws_a_new_mask_at_each_call():
+    traced = make_fx(lambda rows: SequenceDropout(0.5)(rows), tracing_mode="fake")(torch.ones(2, 3, 64))
+    assert not torch.equal(traced(torch.ones(2, 3, 64)), traced(torch.ones(2, 3, 64)))
 
 
 def test_the_last_entry_of_an_odd_mask_is_drawn():

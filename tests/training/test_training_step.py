@@ -105,6 +105,8 @@ def test_the_cpus_kernels_take_torchs_steps_on_any_threads(settings, set_threads
     def train(threads):
         set_threads(threads)
         step = TrainingStep(Words(), settings, clip_norm=0.1)
+        # As after a resume in which the other table had been frozen.
+        step.optimizer.state[step.task.own.weight].get("step", torch.zeros(())).fill_(500)
         for number in range(4):
             words = torch.tensor([number, 7, 7, 4098 - number])
             step([batch_of(words[:3]), batch_of(words[3:])], ())

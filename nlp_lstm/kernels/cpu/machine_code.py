@@ -6,7 +6,7 @@ Numba has a cache too, but importing Numba to read it takes longer than all else
 import hashlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -18,6 +18,8 @@ from platformdirs import user_cache_path
 from nlp_lstm.kernels.cpu import processor
 
 _FOLDER = Path(__file__).parent
+# Files beside this package that shape what is compiled.
+_OTHER_SOURCES = ("program.py", "ctc.py")
 _CHECKSUM_BYTES = 32
 _lock = threading.RLock()
 _addresses: dict[str, int] = {}
@@ -27,7 +29,7 @@ def address(description: str, write: Callable[[str], list[str]]) -> int:
     """Of a C function that takes a pointer to integers.
 
     `write` gives the LLVM modules that define it under a name. `description` must tell apart all that they can
-    depend on, besides this package's files and the processor.
+    depend on, besides the source files and the processor.
     """
     name = "kernel_" + hashlib.sha256(_edition() + description.encode()).hexdigest()[:24]
     with _lock:
@@ -41,7 +43,7 @@ def address(description: str, write: Callable[[str], list[str]]) -> int:
 
 @cache
 def _edition() -> bytes:
-    sources = [*sorted(_FOLDER.rglob("*.py")), _FOLDER.with_name("program.py")]
+    sources = [*sorted(_FOLDER.rglob("*.py")), *map(_FOLDER.with_name, _OTHER_SOURCES)]
     target = (binding.get_process_triple(), processor.NAME, processor.FEATURES, binding.llvm_version_info)
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + repr(target).encode()).digest()
 
@@ -75,11 +77,13 @@ def _compile(name: str, texts: list[str]) -> bytes:
     return machine.emit_object(module)
 
 
-def _folders() -> list[Path]:
+def _folders() -> Iterator[Path]:
     """Where Numba keeps its own."""
-    chosen = os.environ.get("NUMBA_CACHE_DIR")
-    shared = [Path(chosen, "nlp_lstm")] if chosen else []
-    return [*shared, _FOLDER / "__pycache__", user_cache_path("numba") / "nlp_lstm"]
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        yield Path(chosen, "nlp_lstm")
+    yield _FOLDER / "__pycache__"
+    with suppress(RuntimeError):  # A container's user may have no home.
+        yield user_cache_path("numba") / "nlp_lstm"
 
 
 def _read(name: str) -> bytes | None:
