@@ -47,7 +47,8 @@ def shell(monkeypatch, capsys):
             assert pipe == "|"
             monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(f"{text}\n".encode())))
         program, *arguments = words[:-2] if ">" in words else words
-        assert resolve_name(PROJECT["scripts"][program])(arguments) == 0
+        command = resolve_name(PROJECT["scripts"][program])  # It would end this process.
+        assert sys.modules[command.__module__].main(arguments) == 0
         output = capsys.readouterr().out
         if ">" in words:
             Path(words[-1]).write_text(output)

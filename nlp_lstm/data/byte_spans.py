@@ -7,6 +7,7 @@ from nlp_lstm.data.ragged import Ragged, span_places
 LINE_FEED, SPACE = b"\n "
 # Spans are compared eight bytes at a time. Longer ones than this seldom come twice.
 _MOST_COMPARED = 32
+_LONG_SPAN = 32
 # By how many of eight bytes belong to a span. The others become 0xFF, which UTF-8 never has.
 _FILLING = ~np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio.
@@ -14,6 +15,16 @@ _SCATTER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio.
 
 def as_lines(codes: np.ndarray, starts: np.ndarray, lengths: np.ndarray) -> Ragged:
     """The bytes of each span, with LF after them."""
+    if lengths.sum() > _LONG_SPAN * len(
+        lengths
+    ):  # The place of each byte would take many times their memory.
+        spans = (
+            codes.data[start:end]
+            for start, end in zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
+        )
+        return Ragged(
+            np.frombuffer(b"\n".join([*spans, b""]), np.uint8), np.append(0, (lengths + 1).cumsum())
+        )
     places, bounds = span_places(starts, lengths + 1)
     lines = codes.take(places, mode="clip")
     lines[bounds[1:] - 1] = LINE_FEED

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from nlp_lstm.data.tagged_sentences import TaggedSentences
+from nlp_lstm.data.text_files import BLOCK_CHARACTERS
 from nlp_lstm.data.token_lines import TokenLines, read_token_lines
 from nlp_lstm.errors import UserError
 
@@ -19,6 +21,8 @@ _NOT_A_WORD = re.compile(r"\d+[-.]\d+")
 _HEADER_NAMES = {"token", "tokens", "word", "words"}
 # So many sentences show the format.
 _SAMPLE = 10
+# Cut at once where the whole file is kept anyway: enough for words to recur.
+_PART_CHARACTERS = 1 << 20
 
 
 def read_conll(
@@ -29,7 +33,8 @@ def read_conll(
     Columns are given by number, from 1, or by name where the file is CoNLL-U or has a header.
     Unless it is to be `tagged`, the file needs no tags, and those in the result mean nothing.
     """
-    later = read_token_lines(path, encoding)
+    read = partial(read_token_lines, path, encoding, _PART_CHARACTERS if tagged else BLOCK_CHARACTERS // 2)
+    later = read()
     parts: list[TokenLines] = []
     heads: list[list[str]] = []  # The fields of the first line of each sentence.
     for part in later:
@@ -50,7 +55,7 @@ def read_conll(
     conllu = has_ids and width == len(_CONLLU_COLUMNS)
     names: Sequence[str] = _CONLLU_COLUMNS if conllu else ()
     # A header is told from a word by its tag, which nothing else has.
-    if _HEADER_NAMES & {name.lower() for name in first[:-1]} and _is_unique_tag(first[-1], path, encoding):
+    if _HEADER_NAMES & {name.lower() for name in first[:-1]} and _is_unique_tag(first[-1], read()):
         names, parts[0].rows = [name.lower() for name in first], parts[0].rows[1:]
     usual_word = next((index for index, name in enumerate(names) if name in _HEADER_NAMES), int(has_ids))
     word = _find_column(path, "data.text_column", word_column, usual_word, names, width)
@@ -89,8 +94,7 @@ def _word_rows(part: TokenLines) -> np.ndarray:
     return part.rows[is_word[ids.numbers.values]]
 
 
-def _is_unique_tag(tag: str, path: Path, encoding: str) -> bool:
-    parts = read_token_lines(path, encoding)
+def _is_unique_tag(tag: str, parts: Iterator[TokenLines]) -> bool:
     return sum(part.column(part.rows, part.widths.max()).counts()[tag] for part in parts) == 1
 
 

@@ -110,15 +110,16 @@ class DelimitedFile:
         declared = _DECLARED.fullmatch("".join(self._head[:1]))  # Excel reads such a line.
         if declared:
             self._first_line, self._head = 2, self._head[1:]
-        text = "".join(self._head)
-        self._has_quotes = '"' in text
-        delimiters = [declared[1]] if declared else [each for each in _DELIMITERS if each in text]
+        found = [mark for mark in ('"', *_DELIMITERS) if any(mark in line for line in self._head)]
+        self._has_quotes = '"' in found
+        delimiters = [declared[1]] if declared else [each for each in _DELIMITERS if each in found]
         dialects = list(map(self._dialect_of, delimiters))
         if self._has_quotes:
             dialects += [replace(each, has_quotes=False) for each in dialects if each.delimiter == "\t"]
         self._layouts: dict[_Dialect, Layout] = {}
         self._dialect = self._best([*dialects, _Dialect(_NO_DELIMITER)])
         self.layout = self._layout(self._dialect)
+        self._layouts = {self._dialect: self.layout}  # Each holds the first lines.
 
     @property
     def is_plainly_a_table(self) -> bool:

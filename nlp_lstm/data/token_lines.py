@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import tee
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +22,6 @@ _TOKEN_LINE = re.compile(rf"^(?!#|{_BREAK}$).+", re.MULTILINE)
 _is_break = re.compile(_BREAK).fullmatch
 # A spreadsheet saves the token " as """" when it separates by tabs.
 _DOUBLED_QUOTES = re.compile(r'"([^"]*+(?:""[^"]*+)++)"')
-# Cut at once: enough for words to recur, in little memory.
-_PART_CHARACTERS = 1 << 20
 _TAB, _QUOTE, _HASH, _HYPHEN = b'\t"#-'
 
 
@@ -125,21 +123,25 @@ class TokenLines:
         return odd
 
 
-def read_token_lines(path: Path, encoding: str) -> Iterator[TokenLines]:
-    texts, ahead = tee(_whole_sentences(read_text(path, encoding)))
-    usual = next((found[0] for found in map(_TOKEN_LINE.search, ahead) if found), "")
-    del ahead  # It would keep all the text in memory.
-    dialect, first_line = _Dialect(usual, format_suffix(path) in (".tsv", ".txt")), 1
+def read_token_lines(path: Path, encoding: str, characters: int) -> Iterator[TokenLines]:
+    """In parts of about so many characters."""
+    texts, ahead, usual = _whole_sentences(read_text(path, encoding), characters), [], ""
     for text in texts:
+        ahead.append(text)
+        if found := _TOKEN_LINE.search(text):
+            usual = found[0]
+            break
+    dialect, first_line = _Dialect(usual, format_suffix(path) in (".tsv", ".txt")), 1
+    for text in chain(ahead, texts):
         lines = TokenLines(text, first_line, dialect)
         first_line += len(lines.widths)
         if len(lines.rows):
             yield lines
 
 
-def _whole_sentences(pieces: Iterator[str]) -> Iterator[str]:
+def _whole_sentences(pieces: Iterator[str], characters: int) -> Iterator[str]:
     unfinished: list[str] = []
-    for piece in map("".join, in_runs(pieces, _PART_CHARACTERS)):
+    for piece in map("".join, in_runs(pieces, characters)):
         if whole := _UP_TO_LAST_BREAK.match(piece):
             yield "".join([*unfinished, whole[0]])
             unfinished.clear()
