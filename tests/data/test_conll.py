@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from nlp_lstm.data import text_files, token_lines
+from nlp_lstm.data import text_files
 from nlp_lstm.data.conll import read_conll
 from nlp_lstm.data.tagged_sentences import TaggedSentence, TaggedSentences
 from nlp_lstm.errors import UserError
@@ -57,7 +57,7 @@ def test_column_files_as_people_write_them(read, text):
 def test_a_long_file_is_read_in_parts_that_end_with_a_sentence(read, monkeypatch):
     expected = read(CONLLU) * 9
     monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", 50)
-    monkeypatch.setattr(token_lines, "_PART_CHARACTERS", 100)
+    monkeypatch.setattr("nlp_lstm.data.conll._PART_CHARACTERS", 100)
     assert read(f"{CONLLU}\n" * 9) == expected
     with pytest.raises(UserError, match="line 100: line 3 has 10 columns, but this line has 2"):
         read(f"{CONLLU}\n" * 9 + "1\tlast")
