@@ -1,6 +1,6 @@
 """Training, `predict` and `evaluate` of each task, beside the same model in stock PyTorch."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -136,8 +136,14 @@ def _same(ours: Any, stock: Any) -> bool:
     return ours == stock if np.asarray(ours).dtype.kind == "U" else np.allclose(ours, stock, 1e-3, 1e-3)
 
 
-def train_row(bench: Bench, setup: Setup, ours: Any, count: int, test: list[Path]) -> Row:
-    """Only our time includes making the batches. The rate is in tokens."""
+def _packed(works: Mapping[str, Work], shown: bool) -> dict[str, Work]:
+    return {"packed": works["torch.nn"]} if shown else {}
+
+
+def train_row(
+    bench: Bench, setup: Setup, ours: Any, count: int, test: list[Path], packed: bool = False
+) -> Row:
+    """Only our time includes making the batches. The rate is in tokens. `packed` shows that stock way too."""
     stocks, buckets = _stocks(ours), setup.data.training_batches(Shard(), seed=0)
     clip, optimizer = setup.config.trainer.gradient_clip_val, setup.build("optimizer")
     _check_loss(ours, stocks, list(islice(ours.read_for_evaluation(test, 4, DEFAULT_ENCODING), 1)))
@@ -169,11 +175,14 @@ def train_row(bench: Bench, setup: Setup, ours: Any, count: int, test: list[Path
 
     ready = list(batches())
     flops = 3 * sum(map(next(iter(stocks.values())).flops, ready))
-    row = bench.compare(our_steps, {way: stock_steps(stock) for way, stock in stocks.items()}, flops)
+    works = {way: stock_steps(stock) for way, stock in stocks.items()}
+    row = bench.compare(our_steps, works, flops, **_packed(works, packed))
     return row | {"Ours a second": 1e3 * sum(batch.global_tokens for batch in ready) / row["Ours"]}
 
 
-def predict_row(bench: Bench, ours: Any, inputs: list[Any], size: int, *stock_sizes: int) -> Row:
+def predict_row(
+    bench: Bench, ours: Any, inputs: list[Any], size: int, *stock_sizes: int, packed: bool = False
+) -> Row:
     """The rate is in inputs."""
     stocks = _stocks(ours.eval())
     works: dict[str, Callable[[], Any]] = {}
@@ -189,7 +198,7 @@ def predict_row(bench: Bench, ours: Any, inputs: list[Any], size: int, *stock_si
         assert wrong <= 1 + len(inputs) // 50, f"{wrong} of the {way} model's {len(inputs)} answers differ."
     lengths, collate = stock.encode(inputs)
     flops = None if ours.name == "seq2seq" else stock.flops(collate(np.argsort(-lengths)))
-    row = bench.compare(lambda: list(ours.predict(inputs, size)), works, flops)
+    row = bench.compare(lambda: list(ours.predict(inputs, size)), works, flops, **_packed(works, packed))
     return row | {"Ours a second": 1e3 * len(inputs) / row["Ours"]}
 
 
@@ -239,9 +248,11 @@ def real_sentiment(bench: Bench, data: Path) -> Table:
         ours, label = setup.model().to(bench.device), Path(name).parent
         test = [data / name.replace("train", "test")]
         texts = list(islice(ours.read_for_prediction(data / name, DEFAULT_ENCODING), count))
-        row = predict_row(bench.in_fp32, ours, texts, ours.prediction_batch_size, 32)
+        row = predict_row(bench.in_fp32, ours, texts, ours.prediction_batch_size, 32, packed=True)
         table.add(f"{label}, predicting {count:,} texts", row)
-        table.add(f"{label}, {batches} training steps", train_row(bench, setup, ours, batches, test))
+        table.add(
+            f"{label}, {batches} training steps", train_row(bench, setup, ours, batches, test, packed=True)
+        )
     return table.close()
 
 
