@@ -83,5 +83,4 @@ def joining_backward_program() -> Program:
 def log_softmax_program() -> Program:
     """Turns "logits" that lack their "bias" into log-probabilities."""
     logits = _token("logits") + Buffer("bias", Scope.SHARED).load()
-    peak = logits.row_max()
-    return Program(stores("logits", TOKEN, [logits - (peak + (logits - peak).exp().row_sum().log())]))
+    return Program(stores("logits", TOKEN, [logits - logits.row_log_sum_exp()]))

@@ -46,10 +46,7 @@ def target_log_probabilities(hidden: Tensor, weight: Tensor, bias: Tensor | None
 @cache
 def _normalizer_program() -> Program:
     logits = Buffer("logits", Scope.TOKEN).load()
-    peak = logits.row_max()
-    return Program(
-        stores("result", Scope.TOKEN, [peak + (logits - peak).exp().row_sum().log()], is_scalar=True)
-    )
+    return Program(stores("result", Scope.TOKEN, [logits.row_log_sum_exp()], is_scalar=True))
 
 
 def log_normalizers(logits: Tensor) -> Tensor:
@@ -154,17 +151,17 @@ def _run(
     d_bias = None
     chunks = _chunks(hidden, vocabulary)
     space = engine.empty((-(-tokens // len(chunks)), vocabulary), dtype, device)
+
+    def part(tensor: Tensor, rows: slice) -> Tensor:
+        return tensor if len(chunks) == 1 else tensor[rows]  # A slice takes as long as a tiny product.
+
     for rows in chunks:
-        count, parts = (
-            rows.stop - rows.start,
-            [hidden, targets, losses, losses if d_hidden is None else d_hidden],
-        )
-        own, target, loss, d_own = parts if count == tokens else [part[rows] for part in parts]
-        logits = engine.matmul(own, weight.T, space if count == tokens else space[:count])
-        tensors = {"logits": logits, "target": target, "loss": loss, **shared}
+        count, own = rows.stop - rows.start, part(hidden, rows)
+        logits = engine.matmul(own, weight.T, part(space, slice(count)))
+        tensors = {"logits": logits, "target": part(targets, rows), "loss": part(losses, rows), **shared}
         totals = engine.map_rows(program, tensors, count, 1, vocabulary)
         if d_hidden is not None:
-            engine.matmul(logits, weight, d_own)
+            engine.matmul(logits, weight, part(d_hidden, rows))
         if d_weight is not None:
             engine.matmul(logits.T, own, d_weight, accumulate=rows.start > 0)
         if totals is not None:

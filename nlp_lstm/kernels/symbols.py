@@ -100,6 +100,10 @@ class Symbol:
     def row_max(self) -> "Symbol":
         return Symbol("row_max", self, is_scalar=True)
 
+    def row_log_sum_exp(self) -> "Symbol":
+        peak = self.row_max()
+        return peak + (self - peak).exp().row_sum().log()
+
 
 def symbol(value: Symbol | float) -> Symbol:
     return value if isinstance(value, Symbol) else Symbol("constant", detail=float(value))

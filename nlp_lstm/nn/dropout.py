@@ -67,8 +67,8 @@ class SequenceDropout(nn.Module):
         if not self.training or not self.p:
             return sequences
         if isinstance(sequences, PackedSequence):
-            dropped = drop_rows(sequences.data, Layout.of(sequences), self.p, self.locked)
-            return PackedSequence(dropped, *sequences[1:])
+            rows = drop_rows(sequences.data, Layout.of(sequences), self.p, self.locked)
+            return PackedSequence(rows, *sequences[1:])
         shape = sequences.shape[1:] if self.locked else sequences.shape
         return sequences * dropout_mask(tuple(shape), self.p, sequences.dtype, sequences.device)
 

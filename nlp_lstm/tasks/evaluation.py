@@ -24,6 +24,5 @@ def sum_totals(model: Task, batches: Iterable[Batch]) -> dict[str, Tensor]:
                 if name not in totals:
                     totals[name] = torch.zeros(value.shape, dtype=torch.float64, device="cpu")
                 totals[name] += value.to("cpu", torch.float64)  # In place, as `value` may be sparse.
-    return {
-        name: total.clone() for name, total in totals.items()
-    }  # Ordinary tensors, which ranks add to in place.
+    # Copies are ordinary tensors, which ranks can add to in place.
+    return {name: total.clone() for name, total in totals.items()}
